@@ -1,0 +1,1 @@
+"""The public methods: their signatures, their argument checks, and the estimator that each call stands for."""

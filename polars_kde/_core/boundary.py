@@ -1,0 +1,117 @@
+"""The function g whose weighted mean is a density estimate, along one axis and with its bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from polars_kde._core.arrays import Array
+from polars_kde._core.kernels import Kernel
+from polars_kde._core.linalg import inverse_root
+from polars_kde._core.points import Points
+from polars_kde._core.polynomials import horner
+from polars_kde._core.shapes import Shape
+from polars_kde._core.tiles import NEGLIGIBLE, Tiles
+
+Boundary = Literal["linear", "reflect"]
+_MOST_REFLECTIONS = 64  # enough for a bandwidth several times the distance between the bounds
+
+
+@dataclass(frozen=True)
+class Factor:
+    """g along one axis, in units of u. Reflection applies to every bounded factor but a plain linear one."""
+
+    kernel: Kernel
+    corrected: bool = False  # the next-order kernel
+    derivative: int = 0  # -1 for the cumulative distribution
+    low: float = -np.inf
+    high: float = np.inf
+    boundary: Boundary = "linear"
+
+    @property
+    def shape(self) -> Shape:
+        """g away from the bounds."""
+        shape = self.kernel.corrected if self.corrected else self.kernel.shape
+        for _ in range(self.derivative):
+            shape = shape.slope
+        return shape.integral if self.derivative < 0 else shape
+
+    @property
+    def bounded(self) -> bool:
+        return self.low > -np.inf or self.high < np.inf
+
+    @property
+    def linear(self) -> bool:
+        return self.bounded and self.boundary == "linear" and self.derivative == 0
+
+    @property
+    def reflects(self) -> bool:
+        return self.bounded and not self.linear
+
+    @property
+    def reach(self) -> float:
+        return 1.0 if self.kernel.compact else float(np.sqrt(NEGLIGIBLE)) - 1
+
+    def polynomial(self, x: Array, h: Array) -> Array:
+        """The coefficients (2 or 3, points) of the polynomial in u that turns K into the boundary kernel."""
+        size = 3 if self.corrected else 2
+        ends = [np.clip((bound - x) / h, -self.reach, self.reach) for bound in (self.low, self.high)]
+        near = (ends[1] - ends[0] < 2 * self.reach).nonzero()[0]
+        # The last entry serves every point that is out of the bounds' reach.
+        start, stop = np.append(ends[0][near], -self.reach), np.append(ends[1][near], self.reach)
+        tails = [self.kernel.shape.times_power(k).integral for k in range(2 * size - 1)]
+        moments = np.array([tail(start) - tail(stop) for tail in tails])
+        root, _ = inverse_root(moments[np.add.outer(np.arange(size), np.arange(size))], 0)
+        which = np.full(len(x), len(near))
+        which[near] = np.arange(len(near))
+        return np.asarray(np.einsum("in,ikn->kn", root[:, 0], root).take(which, axis=1))
+
+    def images(self, x: Array, h: Array) -> list[tuple[float, Array]]:
+        """(sign, x₀) such that g is the sum of sign·shape((x − x₀)/h): the point and its mirror images."""
+        if not self.reflects:
+            return [(1.0, x)]
+        mirrored = (-1.0) ** self.derivative
+        if self.low == -np.inf or self.high == np.inf:
+            bound = self.low if self.low > -np.inf else self.high
+            return [(1.0, x), (mirrored, 2 * bound - x)]
+        period = 2 * (self.high - self.low)
+        images = [(1.0, x)]
+        for k in range(min(int(2 * self.reach * h.max() / period) + 1, _MOST_REFLECTIONS)):
+            if k % 2:
+                images += [(1.0, x + side * (k + 1) // 2 * period) for side in (-1, 1)]
+            else:
+                images += [
+                    (mirrored, 2 * bound - x + side * k // 2 * period)
+                    for bound, side in ((self.low, -1), (self.high, 1))
+                ]
+        return images
+
+    def offset(self, images: list[tuple[float, Array]]) -> float:
+        """What a cumulative g needs added: an image beyond the upper bound, with its minus sign, counts every row."""
+        if self.derivative >= 0 or not self.reflects:
+            return 0.0
+        if self.low == -np.inf:
+            return 1.0
+        return 0.0 if self.high == np.inf else -sum(sign for sign, _ in images[2::2])
+
+
+class PointFactor:
+    """A factor made ready for some points."""
+
+    def __init__(self, factor: Factor, points: Points, column: int, h: Array) -> None:
+        self.factor, self.column = factor, column
+        x, h = points.x[column], points.spread(h[column])
+        self.polynomial = factor.polynomial(x, h) if factor.linear else None
+        self.images = factor.images(x, h)
+        self.offset = factor.offset(self.images)
+
+    def on(self, tiles: Tiles) -> Array:
+        if self.polynomial is not None:
+            u = tiles.u(self.column).clip(-60, 60)
+            return np.asarray(self.factor.kernel.shape(u) * horner(tiles.at(self.polynomial), u))
+        g = self.factor.shape(tiles.u(self.column))
+        for sign, x in self.images[1:]:
+            g += sign * self.factor.shape(tiles.u(self.column, x))
+        return g + self.offset if self.offset else g

@@ -1,0 +1,140 @@
+"""Sums of compact shapes. The cells are also cut at every window's ends and middle, so no row is ever approximated."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polars_kde._core.arrays import Array, Runs, chunks, order_within
+from polars_kde._core.expansion import expand
+from polars_kde._core.points import Points
+from polars_kde._core.profile import Profile
+from polars_kde._core.rows import Block, Totals
+from polars_kde._core.search import Edges
+from polars_kde._core.terms import KernelSums, Request, Sums, Value, centred_y, scatter_powers
+
+# Cells are half a bandwidth wide, so a window meets five. The point's own cell has a piece on each side of it.
+_PIECES = ((-2, True), (-1, True), (0, True), (0, False), (1, False), (2, False))
+
+
+def window_end(x: Array, h: Array) -> Array:
+    """The largest float whose distance above x, as floating point computes it, is at most h."""
+    end = x + h + np.spacing(h) / 2
+    for _ in range(2):
+        end = np.where(end - x > h, np.nextafter(end, -np.inf), end)
+    following = np.nextafter(end, np.inf)
+    return np.where(following - x <= h, following, end)
+
+
+class CompactSums(KernelSums):
+    points_at_once = 2**17  # each call is a pass over the rows
+
+    def __init__(self, profile: Profile, h: Array, request: Request, y_centre: Array | None) -> None:
+        self.profile, self.h, self.request, self.y_centre = profile, h, request, y_centre
+        self.expansion = expand(request, 0.5, _PIECES)
+
+    def at(self, points: Points) -> Sums:
+        order = order_within(points.group, points.x[0])
+        cuts = _Cuts(points.take(order), self.h, float(self.profile.n.sum()))
+        values = list(self.expansion.positions)
+        moments = self.profile.rows.fold(_SegmentMoments(cuts, values, self.expansion.order, self.y_centre)).sums
+
+        # Most segments are empty where the points outnumber the rows.
+        occupied = moments[values.index(Value()), 0] != 0
+        bounds = np.append(0, occupied.cumsum()).take(cuts.bounds)
+        group_start = np.append(0, occupied.cumsum()).take(cuts.edges.runs.first)
+        sums, slack = np.empty((len(self.request.terms), len(points))), np.zeros((2, len(points)))
+        for (value, positions), totals in zip(self.expansion.positions.items(), moments, strict=True):
+            running = _RunningTotals(totals.compress(occupied, axis=1))
+            kinds = [kind for kind in (0, 1) if self.request.source(Value(bool(kind))) == value]
+            far_left = np.array([self.request.terms[position].shapes[0].far_left for position in positions])
+            for piece in chunks(len(points), 2**11):
+                near, t = running.between(bounds[piece]), cuts.t[piece]
+                polynomials = self.expansion.matrices[value] @ near.reshape(len(t), -1).T
+                result = np.zeros((len(positions), len(t)))
+                for coefficients in polynomials.reshape(-1, len(positions), len(t))[::-1]:
+                    result *= t
+                    result += coefficients
+                if far_left.any():
+                    before = np.column_stack([group_start[points.group[piece]], bounds[piece, 0]])
+                    result += far_left[:, None] * running.between(before)[:, 0, 0]
+                sums[np.ix_(positions, order[piece])] = result
+                for kind in kinds:
+                    mass = near[:, :, 0]
+                    slack[kind, order[piece]] = mass @ self.expansion.error[kind] + running.error * mass.any(axis=1)
+        return Sums(sums, slack)
+
+
+class _Cuts:
+    """The places that cut each group's axis into segments, such that every piece of a window is whole segments."""
+
+    def __init__(self, points: Points, h: Array, n_rows: float) -> None:
+        x, group = points.x[0], points.group
+        h = h[group]
+        # Points far apart get lattices of their own, so that no cell number grows past what a float can hold.
+        stretches = Runs.of_equal(np.append(False, x[1:] - x[:-1] > 4 * h[1:]).cumsum(), group)
+        origin = stretches.repeat(x[stretches.first])
+        place = (x - origin) / (h / 2)
+        whole = np.floor(place)
+        self.t = 2 * (place - whole) - 1
+
+        cells = Runs.of_equal(whole, stretches.owner)
+        first = cells.first
+        borders = origin[first, None] + (whole[first, None] + np.arange(-1, 3)) * (h[first, None] / 2)
+        # A row belongs to the segment whose left end is at or below it.
+        ends = [-window_end(-x, h), x, np.nextafter(window_end(x, h), np.inf)]
+        values = np.concatenate([*ends, borders.ravel(), np.full(len(points.runs), np.inf)])
+        owner = np.concatenate([group, group, group, group[first].repeat(4), np.arange(len(points.runs))])
+        order = order_within(owner, values)
+        rank = np.empty(len(order), np.intp)
+        rank[order] = np.arange(1, len(order) + 1)  # the segment that starts at each cut
+        m = len(x)
+        inner = rank[3 * m : 3 * m + borders.size].reshape(-1, 4).repeat(cells.sizes, axis=0)
+        left, middle, right = rank[: 3 * m].reshape(3, m)
+        inner[:, :2] = inner[:, :2].clip(left[:, None], middle[:, None])  # rounding can put a border a hair outside
+        inner[:, 2:] = inner[:, 2:].clip(middle[:, None], right[:, None])
+        self.bounds = np.column_stack([left, inner[:, :2], middle, inner[:, 2:], right])  # (points, pieces + 1)
+        self.edges = Edges(values[order], Runs.of_groups(owner[order], len(points.runs)), "right", n_rows)
+
+        # The cell of each segment, as the pieces that cover it see it. The others keep a scale of 0.
+        self.origin, self.scale, self.shift = np.zeros((3, len(order) + 1))
+        for offset, start, stop in zip((-2, -1, 0, 1, 2), (0, 1, 2, 4, 5), (1, 2, 4, 5, 6), strict=True):
+            low = cells.min(self.bounds[:, start])
+            covered = Runs.of_sizes(cells.max(self.bounds[:, stop]) - low)
+            segment = covered.repeat(low) + covered.rank
+            self.origin[segment], self.scale[segment] = covered.repeat(origin[first]), covered.repeat(4 / h[first])
+            self.shift[segment] = covered.repeat(2 * (whole[first] + offset) + 1)
+
+
+class _SegmentMoments(Totals):
+    def __init__(self, cuts: _Cuts, values: list[Value], order: int, y_centre: Array | None) -> None:
+        self.edges, self.origin, self.scale, self.shift = cuts.edges, cuts.origin, cuts.scale, cuts.shift
+        self.values, self.y_centre = values, y_centre
+        self.sums = np.zeros((len(values), order, len(cuts.origin)))
+
+    def add(self, block: Block) -> None:
+        segment = self.edges.locate(block)
+        s = block.x[0] - self.origin.take(segment)
+        s *= self.scale.take(segment)
+        s -= self.shift.take(segment)
+        y = centred_y(block, self.y_centre)
+        for value, totals in zip(self.values, self.sums, strict=True):
+            scatter_powers(totals, segment, value.of(block, y), s)
+
+
+class _RunningTotals:
+    """Totals over ranges of segments, from running sums that carry their own rounding error, so that none cancels."""
+
+    def __init__(self, moments: Array) -> None:
+        rough, lost = np.zeros((2, len(moments), moments.shape[1] + 1))
+        moments.cumsum(axis=1, out=rough[:, 1:])
+        added = rough[:, 1:] - rough[:, :-1]
+        ((rough[:, :-1] - (rough[:, 1:] - added)) + (moments - added)).cumsum(axis=1, out=lost[:, 1:])
+        self.rough, self.lost = rough.T.copy(), lost.T.copy()
+        self.error = 1e-26 * float(np.abs(rough[0, -1]))
+
+    def between(self, bounds: Array) -> Array:
+        """(points, ranges, moments) for consecutive `bounds` (points, ranges + 1)."""
+        rough, lost = self.rough.take(bounds, axis=0), self.lost.take(bounds, axis=0)
+        totals: Array = rough[:, 1:] - rough[:, :-1]
+        totals += lost[:, 1:] - lost[:, :-1]
+        return totals

@@ -1,0 +1,125 @@
+"""The default grid of a density: even where that shows the curve, and otherwise placed where the curve needs points."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polars_kde._core.arrays import Array, Runs, lexical, sum_by
+from polars_kde._core.gaussian_sums import GaussianSums, cell_means
+from polars_kde._core.grids import distinct, even_grid, replace_groups
+from polars_kde._core.kernels import Kernel
+from polars_kde._core.lattice import CellMoments, Lattice
+from polars_kde._core.points import Points
+from polars_kde._core.profile import Profile
+from polars_kde._core.terms import KernelSums, Value
+
+_EVEN_IS_ENOUGH = 0.025  # the error, as a share of the peak or of the area, up to which the even grid is kept
+_GOOD_ENOUGH = 0.002  # the error at which a placed grid stops taking points
+_ROUNDS = 40
+
+
+def density_axis(
+    profile: Profile, h: Array, kernel: Kernel, ends: tuple[Array, Array], size: int, sums: KernelSums | None = None
+) -> Points:
+    """At most `size` points between `ends` for the first column. Gaussian `sums` at this h save a pass."""
+    low, high = ends
+    points = even_grid(low, high, size)
+    # At this step even a lone row's bump is drawn within 4% of its height.
+    nodes_per_h = 8 if kernel.compact else 2
+    doubtful = (high - low) / max(size - 1, 1) > 1.1 * h / nodes_per_h
+    if size < 4 or not doubtful.any():
+        return points
+    if isinstance(sums, GaussianSums):
+        lattice, (weight, place) = sums.lattice, sums.cell_means()
+    else:
+        lattice = Lattice.over(profile, h / 8 if kernel.compact else h)
+        weight, place = cell_means(profile.rows.fold(CellMoments(lattice, [Value()], (1, 2, 2))).totals[Value()])
+    groups = doubtful.nonzero()[0]
+    curve = _Curve(lattice, weight * doubtful[lattice.cells.repeat(lattice.group)], place, kernel, groups, ends)
+    unresolved = curve.error_of_even_grid(size) > _EVEN_IS_ENOUGH
+    if not unresolved.any():
+        return points
+    return replace_groups(points, groups[unresolved], distinct(curve.placed_grid(size, unresolved)))
+
+
+class _Curve:
+    """A rough density on nodes around the occupied cells, as a share of its peak. It is 0 between them."""
+
+    def __init__(
+        self, lattice: Lattice, weight: Array, place: Array, kernel: Kernel, groups: Array, ends: tuple[Array, Array]
+    ) -> None:
+        per_cell, per_h = (1, 8) if kernel.compact else (2, 2)
+        side = 9 if kernel.compact else 8  # nodes on each side of a cell, out to where the kernel has died away
+        cell = (weight > 0).nonzero()[0]
+        island, position = lattice.cells.owner[cell], (lattice.cells.rank[cell] + place[cell]) * per_cell
+        centre = np.floor(position + 0.25)  # rounded data puts positions on whole and half numbers
+
+        # Each cell adds the nodes that the previous one did not reach.
+        fresh = np.append(True, island[1:] != island[:-1])
+        added = Runs.of_sizes(
+            np.where(fresh, 2 * side + 1, np.diff(centre, prepend=0).clip(0, 2 * side + 1)).astype(np.intp)
+        )
+        node = added.repeat(centre + side + 1 - added.sizes) + added.rank
+        steps = np.arange(-side, side + 1)
+        bumps = weight[cell, None] * kernel.shape((steps + (centre - position)[:, None]) / per_h)
+        height = sum_by(((added.last - side)[:, None] + steps).ravel(), bumps.ravel(), len(node))
+
+        island = added.repeat(island)
+        group = lattice.group[island]
+        x = (lattice.low[island] + node * (lattice.width[island] / per_cell)).clip(ends[0][group], ends[1][group])
+        self.runs = Runs.of_equal(group)
+        x[self.runs.first], x[self.runs.last] = ends[0][groups], ends[1][groups]
+        self.x, self.group = x, self.runs.owner
+        # Rounding makes every later choice the same, in whatever order the rows were added up.
+        self.height = np.rint(height / self.runs.spread(self.runs.max(height)) * 2**20) / 2**20
+        gap = np.append(0, x[1:] - x[:-1]) * (self.runs.rank > 0)
+        self.gap = gap / self.runs.spread(np.maximum(self.runs.sum(gap * self._with_previous(self.height)), 1e-300))
+
+    @staticmethod
+    def _with_previous(values: Array) -> Array:
+        return np.asarray((values + np.append(0, values[:-1])) / 2)
+
+    def error_of_even_grid(self, size: int) -> Array:
+        runs, x = self.runs, self.x
+        low, high = runs.spread(x[runs.first]), runs.spread(x[runs.last])
+        # All groups on one axis, on which the grid points are the whole numbers.
+        place = (x - low) / (high - low) * (size - 1) + self.group * size
+        grid = np.arange(len(runs) * size, dtype=float)
+        on_grid = np.interp(grid, place, self.height)
+        miss = runs.max(np.abs(np.interp(place, grid, on_grid) - self.height))
+        on_grid = on_grid.reshape(-1, size)
+        area = (on_grid.sum(axis=1) - (on_grid[:, 0] + on_grid[:, -1]) / 2) * runs.sum(self.gap) / (size - 1)
+        return np.asarray(np.maximum(miss, np.abs(area - 1)))
+
+    def placed_grid(self, size: int, wanted: Array) -> Points:
+        """Start from points spread by curvature, then keep splitting the stretches that are drawn worst."""
+        runs, x, height = self.runs, self.x, self.height
+        bend = np.zeros(len(x))
+        bend[1:-1] = np.sqrt(np.abs(height[2:] - 2 * height[1:-1] + height[:-2])) * (height[1:-1] > 0.02)
+        running = runs.cumsum(np.rint(bend * 2**12))
+        seeds = np.floor(running * (0.6 * (size - 4)) / runs.spread(np.maximum(running[runs.last], 1)))
+        chosen = np.append(True, seeds[1:] != seeds[:-1])
+        chosen[runs.first] = chosen[runs.last] = True
+        for _ in range(_ROUNDS):
+            knots = chosen.nonzero()[0]
+            stretches = Runs(np.append(knots, len(x)))
+            following = np.append(knots[1:], knots[-1])
+            slope = np.nan_to_num((height[following] - height[knots]) / (x[following] - x[knots]), posinf=0, neginf=0)
+            miss = np.abs(
+                stretches.repeat(height[knots]) + stretches.repeat(slope) * (x - stretches.repeat(x[knots])) - height
+            )
+            miss = np.rint(miss * 2**20) / 2**20
+            area = stretches.sum(np.append((self.gap * self._with_previous(miss))[1:], 0))
+            # Errors in area add up over the stretches, so they count for more.
+            score = np.rint(np.maximum(stretches.max(miss), 4 * area) * 2**20) / 2**20
+            group = self.group[knots]
+            in_group = Runs.of_equal(group)
+            worst = (score > _GOOD_ENOUGH) & (score >= in_group.spread(in_group.max(score)) / 4) & wanted[group]
+            split = worst.nonzero()[0]
+            split = split[lexical(group[split], -score[split]).argsort(kind="stable")]
+            split = split[Runs.of_groups(group[split], len(runs)).rank < (size - in_group.sizes)[group[split]]]
+            if not len(split):
+                break
+            chosen[stretches.argmax(miss)[split]] = True
+        chosen &= wanted[self.group]
+        return Points(Runs.of_equal(self.group[chosen]), x[None, chosen])

@@ -1,0 +1,1 @@
+"""Global least squares on a basis in x, with controls and fixed effects: `series` and `binscatter`."""

@@ -1,0 +1,81 @@
+"""The cross-validated prediction error of a least-squares fit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polars_kde._core.arrays import Array
+from polars_kde._core.bandwidth.folds import with_folds
+from polars_kde._core.least_squares.bases import Basis, Features
+from polars_kde._core.least_squares.design import Controls, Design
+from polars_kde._core.least_squares.products import combine, quadratic_form
+from polars_kde._core.least_squares.regression import Fit, Layout, Products, designs_for
+from polars_kde._core.profile import SMALL_GROUP, Profile
+from polars_kde._core.quantiles import fences
+from polars_kde._core.rows import Block, Totals
+
+_STRAY_IQRS = 10
+
+
+class Validation:
+    def __init__(self, profile: Profile, controls: Controls, folds: int | None) -> None:
+        census, self.controls = profile.census, controls
+        self.variance = profile.y_moments.covariance[0, 0]
+        # No fit can predict a far outlier from the other rows, so it has no say in the choice.
+        self.fences = np.array(
+            [
+                fences(profile.column(c).table if len(profile.low) > 1 else profile.table, _STRAY_IQRS)
+                for c in range(len(profile.low))
+            ]
+        )
+        folded = with_folds(profile, folds)
+        plain = census.n_columns == 1 and not len(controls) and census.effect_levels is None
+        if folded is None and plain and (census.weight_unit is None or profile.n.min() > SMALL_GROUP):
+            profile = profile.with_rows(profile.table.rows)
+        self.profile, self.folded = folded or profile, folded is not None
+
+    def score(self, features: Features, basis: Basis) -> Array:
+        """The mean squared error in each group; infinite where the fit is not identified."""
+        profile = self.profile
+        ((design, (basis,)),) = designs_for(profile, features, [basis], self.controls)
+        layout, clusters = Layout(design, basis), profile.census.clusters
+        folds = int(clusters.max()) if self.folded and clusters is not None else 1
+        products = profile.rows.fold(Products(design, folds)).sums[0].reshape(folds, -1, design.size, design.size + 1)
+        whole = Fit(design, layout, products.sum(axis=0))
+        if self.folded:
+            coefficients = np.vstack(
+                [Fit(design, layout, whole.products - fold).local_coefficients for fold in products]
+            )
+            errors = _Errors(design, coefficients, None, self.fences)
+        else:
+            errors = _Errors(design, whole.local_coefficients, layout.local_matrices(whole.inverse), self.fences)
+        score = profile.rows.fold(errors).sums / profile.weight
+        return np.where((whole.full_rank | (len(profile.low) > 1)) & np.isfinite(score), score, np.inf)
+
+    def best(self, scores: list[Array]) -> Array:
+        """The first candidate whose score is the lowest, up to rounding error."""
+        return np.asarray((scores <= np.min(scores, axis=0) * (1 + 1e-9) + 1e-18 * self.variance).argmax(axis=0))
+
+
+class _Errors(Totals):
+    """Σw·(error of a row left out)²: by each row's leverage, or else by the coefficients without its fold."""
+
+    def __init__(self, design: Design, coefficients: Array, inverse: Array | None, fences: Array) -> None:
+        self.design, self.coefficients, self.inverse, self.fences = design, coefficients, inverse, fences
+        self.block_rows, self.sums = design.block_rows, np.zeros(len(design.y_centre))
+
+    def add(self, block: Block) -> None:
+        cell, (*columns, y) = self.design.of(block)
+        if self.inverse is None:
+            cell = cell + block.cluster * self.design.features.cells.starts[-1]
+        errors = block.weighted((y - combine(self.coefficients, cell, columns)) ** 2)
+        if self.inverse is not None:
+            own = 1 if block.weight is None else block.square / block.weight
+            spare = 1 - own * quadratic_form(self.inverse, cell, columns)
+            errors = (errors if block.scatter is None else errors + block.scatter) / np.where(
+                spare > 1e-8, spare**2, np.nan
+            )
+        low, high = block.spread(self.fences).swapaxes(0, 1)
+        self.sums[block.groups] += block.runs.sum(
+            np.where(((block.x >= low) & (block.x <= high)).all(axis=0), errors, 0)
+        )

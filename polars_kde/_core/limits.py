@@ -1,0 +1,29 @@
+"""The sizes past which a request is refused. Each is well above what an analysis needs."""
+
+from polars_kde.exceptions import KdeError
+
+GRID_POINTS = 2_000_000  # in one group's grid, over all its axes
+RESULT_ROWS = 200_000_000
+HISTOGRAM_BINS = 1_000_000
+RULE_BINS = 10_000  # chosen by a histogram rule
+SCATTER_BINS = 2_000
+COLUMNS = 20  # of x
+DEFAULT_GRID_COLUMNS = 5  # with more, 10,000 points leave under five on each axis
+LOCAL_DEGREE = 8
+LOCAL_COEFFICIENTS = 100  # of one local fit in several columns
+SERIES_DEGREE = 30
+SPLINE_DEGREE = 10
+KNOTS = 1_000
+CONTROL_LEVELS = 1_000  # of all categorical controls together
+SERIES_COEFFICIENTS = 2_000
+SCORED_BANDWIDTHS = 10_000
+FOLDS = 1_000
+LIGHTEST_WEIGHT = 1e-150  # relative to the heaviest in its group, so that its square is still a float
+
+
+def check_result_rows(rows: float) -> None:
+    if rows > RESULT_ROWS:
+        raise KdeError(
+            f"the result would have {rows:,.0f} rows, and the limit is {RESULT_ROWS:,}; "
+            "ask for fewer points, bins or draws, or for fewer groups at a time"
+        )

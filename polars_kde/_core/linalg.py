@@ -1,0 +1,35 @@
+"""Many small least-squares systems at once. The systems are on the last axis."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polars_kde._core.arrays import Array
+
+
+def inverse_root(gram: Array, least_pivot: float, reference: Array | None = None) -> tuple[Array, Array]:
+    """A lower-triangular R with R·gram·Rᵀ = I, so that RᵀR inverts `gram`; and the pivots.
+
+    A pivot is the share of a column's square (or of `reference`) that the columns before it leave unexplained. Where
+    it is below `least_pivot` the column is dropped: its pivot and its row of R are 0. The leading rows of R solve the
+    fit on the leading columns, so nested fits share one factorisation.
+    """
+    size = len(gram)
+    root, pivots = np.zeros(gram.shape), np.zeros(gram.shape[1:])
+    for j in range(size):
+        earlier = root[:j, :j]
+        overlap = np.einsum("ikn,kn->in", earlier, gram[j, :j])
+        left = gram[j, j] - np.einsum("in,in->n", overlap, overlap)
+        pivot = left / (gram[j, j] if reference is None else reference[j])
+        kept = (pivot > least_pivot) & (left > 1e-300)
+        pivots[j] = np.where(kept, pivot, 0)
+        root[j, j] = np.where(kept, 1 / np.sqrt(left), 0)
+        root[j, :j] = np.einsum("in,ikn->kn", overlap * -root[j, j], earlier)
+    return root, pivots
+
+
+def solve(root: Array, vector: Array) -> Array:
+    """gram⁻¹·vector on the leading `len(vector)` columns, from the inverse root."""
+    leading = root[: len(vector), : len(vector)]
+    solution: Array = np.einsum("in,ikn->kn", np.einsum("ikn,kn->in", leading, vector), leading)
+    return solution

@@ -1,0 +1,103 @@
+"""Quantiles of a table, for all its groups at once. Probabilities have a row for each group."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polars_kde._core.arrays import EPSILON, Array, Runs, order_within
+from polars_kde._core.table import Table
+
+_FENCE_SHARES = np.array([0.1, 0.25, 0.75, 0.9])
+
+
+def lines_at(table: Table, mass: Array, shares: Array) -> Array:
+    """The line in which each share of a group's `mass` is reached."""
+    runs = table.runs
+    running = (mass / runs.spread(runs.sum(mass))).cumsum()
+    found = running.searchsorted(np.arange(len(runs))[:, None] + shares)
+    lines: Array = np.minimum(np.maximum(found, runs.first[:, None]), runs.last[:, None])
+    return lines
+
+
+def averaging_range(probabilities: Array, n: Array) -> Array:
+    """The shares (2, groups, probabilities) between which the inverse ECDF is averaged."""
+    start = (n[:, None] - 1) * probabilities / n[:, None]
+    return np.array([start, start + 1 / n[:, None]])
+
+
+def weighted_quantiles(table: Table, probabilities: Array, n: Array) -> Array:
+    """The mean of the weighted inverse ECDF over a share 1/n. With equal weights this is linear interpolation."""
+    runs = table.runs
+    share = table.weight / runs.spread(runs.sum(table.weight))
+    start, stop = averaging_range(probabilities, n) + np.arange(len(runs))[:, None]
+    running = share.cumsum()
+    first = np.maximum(running.searchsorted(start, "right"), runs.first[:, None]).ravel()
+    last = np.minimum(running.searchsorted(stop), runs.last[:, None]).ravel()
+    first = np.minimum(first, last)
+    spans = Runs.of_sizes(last - first + 1)
+    line = spans.repeat(first) + spans.rank
+    upper = running[line]
+    overlap = np.minimum(upper, spans.repeat(stop.ravel())) - np.maximum(
+        upper - share[line], spans.repeat(start.ravel())
+    )
+    # A sliver that is only rounding error must not let a far neighbour in.
+    overlap[overlap < 1e-6 * spans.repeat(spans.max(overlap))] = 0
+    base = table.x[first]
+    mean: Array = base + spans.sum(overlap * (table.x[line] - spans.repeat(base))) / spans.sum(overlap)
+    return mean.reshape(len(runs), -1)
+
+
+def order_statistics(table: Table, ranks: Array) -> Array:
+    """The x of the rows with these ranks (from 0, within the group), whatever their weights."""
+    return table.x.take(lines_of_ranks(table, ranks))
+
+
+def lines_of_ranks(table: Table, ranks: Array) -> Array:
+    running = table.count.cumsum()
+    before = running[table.runs.first] - table.count[table.runs.first]
+    lines: Array = np.minimum(running.searchsorted(before[:, None] + ranks, "right"), table.runs.last[:, None])
+    return lines
+
+
+def robust_scale(table: Table, quartiles: Array, sd: Array, iqr_per_sd: float) -> Array:
+    """min(sd, IQR / iqr_per_sd), or sd where the IQR is 0 or only rounding error."""
+    iqr = quartiles[:, 1] - quartiles[:, 0]
+    tails = table.x[lines_at(table, table.weight, np.array([0.025, 0.975]))]
+    noise = np.maximum(16 * EPSILON * np.abs(quartiles[:, 1]), 1e-14 * (tails[:, 1] - tails[:, 0]))
+    return np.where(iqr > noise, np.fmin(sd, iqr / iqr_per_sd), sd)
+
+
+def rounding_step(table: Table) -> Array:
+    """The step to which each group's x is rounded, or 0.
+
+    It is the median gap between neighbouring values, where a gap counts as 0 unless both are tied. Each gap weighs as
+    much as its lighter side, so neither one mass point nor a few stray values make or break a step.
+    """
+    step = np.zeros(len(table.runs))
+    if table.count.max() < 2:
+        return step
+    gap = table.x[1:] - table.x[:-1]
+    real = (table.group[1:] == table.group[:-1]) & (gap > 16 * EPSILON * np.abs(table.x[1:]))
+    rows = np.minimum(table.count[1:], table.count[:-1])[real]
+    if len(rows):
+        gaps = Table.union([Table(table.group[1:][real], gap[real] * (rows > 1), rows, rows, rows)])
+        middle = (gaps.runs.sum(gaps.count) - 1) // 2
+        step[gaps.group[gaps.runs.first]] = order_statistics(gaps, middle[:, None])[:, 0]
+    return step
+
+
+def typical_gap(table: Table) -> Array:
+    """The median gap between neighbouring lines."""
+    runs = table.runs
+    gap = np.where(runs.rank > 0, np.append(0, table.x[1:] - table.x[:-1]), 0)
+    return gap.take(order_within(runs.owner, gap)).take(runs.first + runs.sizes // 2)
+
+
+def fences(table: Table, iqrs: float) -> tuple[Array, Array]:
+    """The x past which a row is a stray: so many IQRs from the quartiles, or from the deciles where the IQR is 0."""
+    low_decile, low, high, high_decile = order_statistics(
+        table, (table.runs.sum(table.count)[:, None] - 1) * _FENCE_SHARES
+    ).T
+    low, high = np.where(high > low, low, low_decile), np.where(high > low, high, high_decile)
+    margin = np.where(high > low, iqrs * (high - low), np.inf)
+    return low - margin, high + margin

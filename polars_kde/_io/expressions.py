@@ -1,0 +1,51 @@
+"""Calling a function of a frame from inside a Polars expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import polars as pl
+
+from polars_kde._io.columns import Column, Roles
+from polars_kde.exceptions import KdeError
+
+Compute = Callable[[pl.DataFrame, Roles], pl.Series]
+
+
+def map_roles(roles: Roles, own: str, compute: Compute, dtype: pl.DataType | None, *, scalar: bool) -> pl.Expr:
+    """An expression that evaluates the columns in `roles` and hands them to `compute`. It is named after role `own`."""
+    listed = roles.listed()
+    (subject,) = listed.pop(own)
+    others = {role: columns for role, columns in listed.items() if columns}
+    # A struct keeps a selector's columns together. Each has its own, as two expressions may share a name.
+    packed = [pl.struct(_literal(column)) for columns in others.values() for column in columns]
+    owners = [own, *(role for role, columns in others.items() for _ in columns)]
+    return pl.map_batches([_literal(subject), *packed], partial(_call, owners, compute), dtype, returns_scalar=scalar)
+
+
+def _literal(column: Column) -> pl.Expr:
+    if isinstance(column, pl.Expr):
+        return column
+    is_pattern = column == "*" or (column.startswith("^") and column.endswith("$"))
+    return pl.col(f"^{pl.escape_regex(column)}$" if is_pattern else column)
+
+
+def _call(owners: list[str], compute: Compute, inputs: Sequence[pl.Series]) -> pl.Series:
+    found = [(owners[0], inputs[0])]
+    found += [
+        (role, field) for role, packed in zip(owners[1:], inputs[1:], strict=True) for field in packed.struct.unnest()
+    ]
+    columns: dict[str, pl.Series] = {}
+    roles: dict[str, list[str]] = {}
+    for role, values in found:
+        name = values.name  # kept for error messages
+        while name in columns:
+            name += "'"
+        if len(values) not in (1, len(inputs[0])):
+            raise KdeError(
+                f"the expression for `{role}` has {len(values):,} rows, but the column has {len(inputs[0]):,}"
+            )
+        columns[name] = values if len(values) == len(inputs[0]) else values.new_from_index(0, len(inputs[0]))
+        roles.setdefault(role, []).append(name)
+    return compute(pl.DataFrame(columns), Roles(**roles))  # type: ignore[arg-type]

@@ -1,0 +1,251 @@
+"""Rows for the engine: from a frame in memory, from a scan, or from parts on an executor."""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_kde._core.arrays import Array
+from polars_kde._core.rows import Block, MemoryRows, Rows, S, Summary, T, Transform
+from polars_kde._io.batch import Batch
+from polars_kde._io.codebook import Codebook, SourceChangedError, Survey
+from polars_kde._io.columns import AnyFrame, Columns, Used
+from polars_kde._io.progress import Progress
+from polars_kde._io.units import as_floats
+from polars_kde.exceptions import KdeError
+
+BATCH_ROWS = 2**18
+HELD_BYTES = 2**25  # rows that take no more than this are read once and kept
+
+
+@dataclass(frozen=True)
+class Source:
+    """Frames that count as one."""
+
+    parts: tuple[AnyFrame, ...]
+    executor: Executor | None = None
+    progress: bool | None = None
+
+    @property
+    def lazy(self) -> bool:
+        return any(isinstance(part, pl.LazyFrame) for part in self.parts)
+
+    def open(
+        self, columns: Columns, more_keys: pl.DataFrame | None, progress: Progress
+    ) -> tuple[Codebook, Rows] | None:
+        """For parts that are cut down to `columns`. None if there is no row at all."""
+
+        def codebook(survey: Survey) -> Codebook:
+            return Codebook(columns, survey if more_keys is None else survey.with_keys(more_keys))
+
+        frame = self._in_memory()
+        if frame is None:
+            surveys, marks = zip(*_on_each(self, partial(_survey_part, columns), progress), strict=True)
+            if not any(mark[0] for mark in marks):
+                return None
+            book = codebook(Survey.merge([survey for survey in surveys if survey]))
+            return book, _StreamedRows(self, book, marks, progress)
+        if not frame.height:
+            return None
+        batch = Batch.of(frame, columns)
+        book = codebook(Survey.of(batch, columns))
+        return book, _FrameRows(book.block(batch), progress)
+
+    def _in_memory(self) -> pl.DataFrame | None:
+        """All the rows, if they are already in memory or are few."""
+        if self.executor is not None:
+            return None
+        if len(self.parts) == 1 and isinstance(self.parts[0], pl.DataFrame):
+            return self.parts[0]
+        held, size = [], 0.0
+        for index, part in enumerate(self.parts):
+            with _naming_part(index, len(self.parts)):
+                for batch in _batches(part):
+                    held.append(batch)
+                    if (size := size + batch.estimated_size()) > HELD_BYTES:
+                        return None
+        return pl.concat(held) if held else pl.DataFrame()
+
+
+class _FrameRows(MemoryRows):
+    def __init__(self, block: Block, progress: Progress) -> None:
+        super().__init__(block)
+        self.progress = progress
+
+    def read(self, rows: int) -> None:
+        self.progress.advance(rows)
+
+    def each(self, work: Callable[[slice], T], pieces: Sequence[slice]) -> list[T]:
+        if len(pieces) == 1:
+            return [work(pieces[0])]
+        pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8))  # each thread holds a batch's working memory
+        try:
+            # A copy of the context carries NumPy's error state to the threads.
+            futures = [pool.submit(contextvars.copy_context().run, work, piece) for piece in pieces]
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+@dataclass
+class _StreamedRows(Rows):
+    source: Source
+    codebook: Codebook
+    marks: Sequence[Array]
+    progress: Progress
+    transforms: tuple[Transform, ...] = ()
+    held: Rows | None = field(default=None, repr=False)
+
+    budget = 2**20
+
+    def map(self, transform: Transform) -> Rows:
+        return self.held.map(transform) if self.held else replace(self, transforms=(*self.transforms, transform))
+
+    def fold(self, summary: S) -> S:
+        if self.held:
+            return self.held.fold(summary)
+        reader = _Reader(self.codebook, self.transforms)
+        if self.source.executor is None:
+            # A batch of groups, or the few rows in some cells, may be small enough to keep for the next pass.
+            kept = _Kept() if self.transforms else None
+            for index, part in enumerate(self.source.parts):
+                with _naming_part(index, len(self.marks)):
+                    reader.add(summary, part, self.marks[index], self.progress.advance, kept)
+            summary.close()
+            self.held = _FrameRows(Block.join(kept.blocks), self.progress) if kept and kept.blocks else None
+            return summary
+        results = _on_each(self.source, partial(_fold_part, reader, summary, self.marks), self.progress)
+        total = copy.deepcopy(next(results)[0])  # what a worker sends may be read-only
+        for other, _ in results:
+            total.merge(other)
+        return total
+
+
+class _Kept:
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self.size = 0
+
+    def add(self, block: Block) -> None:
+        self.size += block.n_bytes
+        if self.size > HELD_BYTES:
+            self.blocks.clear()
+        else:
+            self.blocks.append(Block.join([block]))  # a copy, which frees the batch that it may be a view of
+
+
+@dataclass(frozen=True)
+class _Reader:
+    codebook: Codebook
+    transforms: tuple[Transform, ...]
+
+    def add(
+        self, summary: Summary, part: AnyFrame, mark: Array, advance: Callable[[int], None], kept: _Kept | None
+    ) -> None:
+        """Add a part's rows, which must be the ones that left `mark`."""
+        seen, failure = np.zeros(mark.shape), None
+        for frame in _batches(part):
+            batch = Batch.of(frame, self.codebook.columns)
+            seen += _mark(frame.height, batch, self.codebook.columns)
+            try:
+                self._add_block(summary, self.codebook.block(batch), kept)
+            except IndexError as error:  # what a row that was not there before does to cells laid out without it
+                failure = error
+            advance(frame.height)
+        rows_differ, (totals, sizes) = (seen[:2] != mark[:2]).any(), mark[2:].reshape(2, -1)
+        if rows_differ or (np.abs(seen[2:].reshape(2, -1) - [totals, sizes]) > 1e-11 * sizes).any():
+            raise SourceChangedError
+        if failure:
+            raise failure
+
+    def _add_block(self, summary: Summary, block: Block, kept: _Kept | None) -> None:
+        for transform in self.transforms:
+            block = transform(block) if len(block) else block
+        if kept and len(block):
+            kept.add(block)
+        for piece in block.pieces(summary.block_rows):
+            summary.add(piece)
+
+
+def _mark(height: int, batch: Batch, columns: Columns) -> Array:
+    """Totals that tell whether a later pass sees the same rows: two counts, then Σv and Σ|v| of each number."""
+    values = [as_floats(batch.rows.get_column(column.label).to_physical()) for column in _marked(columns)]
+    return np.array([height, batch.rows.height, *(v.sum() for v in values), *(np.abs(v).sum() for v in values)])
+
+
+def _marked(columns: Columns) -> list[Used]:
+    return [
+        column
+        for column in columns.used
+        if column.role != "by" and (column.dtype.is_numeric() or column.dtype.is_temporal())
+    ]
+
+
+def _batches(part: AnyFrame) -> Iterator[pl.DataFrame]:
+    if isinstance(part, pl.DataFrame):
+        return part.iter_slices(BATCH_ROWS)
+    return part.collect_batches(chunk_size=BATCH_ROWS, engine="streaming")
+
+
+def _survey_part(
+    columns: Columns, index: int, part: AnyFrame, advance: Callable[[int], None]
+) -> tuple[Survey | None, Array]:
+    surveys, mark = [], np.zeros(2 + 2 * len(_marked(columns)))
+    for frame in _batches(part):
+        batch = Batch.of(frame, columns)
+        surveys.append(Survey.of(batch, columns))
+        with np.errstate(all="ignore"):
+            mark += _mark(frame.height, batch, columns)
+        if len(surveys) > 16:
+            surveys = [Survey.merge(surveys)]
+        advance(frame.height)
+    return Survey.merge(surveys) if surveys else None, mark
+
+
+def _fold_part(
+    reader: _Reader, empty: S, marks: Sequence[Array], index: int, part: AnyFrame, advance: Callable[[int], None]
+) -> tuple[S, Array]:
+    summary = copy.deepcopy(empty)  # threads would share it
+    with np.errstate(all="ignore"):
+        reader.add(summary, part, marks[index], advance, None)
+        summary.close()
+    return summary, marks[index]
+
+
+def _unwatched(rows: int) -> None:
+    """A worker has no bar to advance."""
+
+
+def _on_each(
+    source: Source, task: Callable[[int, AnyFrame, Callable[[int], None]], tuple[T, Array]], progress: Progress
+) -> Iterator[tuple[T, Array]]:
+    """The task's result and mark for each part, in order."""
+    parts, executor = source.parts, source.executor
+    futures = [executor.submit(task, index, part, _unwatched) for index, part in enumerate(parts)] if executor else []
+    try:
+        for index, part in enumerate(parts):
+            with _naming_part(index, len(parts)):
+                result = futures.pop(0).result() if executor else task(index, part, progress.advance)
+            progress.advance(int(result[1][0]) if executor else 0)
+            yield result
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+@contextmanager
+def _naming_part(index: int, n_parts: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError, SourceChangedError) as error:
+        if n_parts == 1:
+            raise
+        raise KdeError(f"part {index} (counting from 0) could not be read: {error}") from error
