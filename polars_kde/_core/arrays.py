@@ -39,7 +39,7 @@ def order_within(group: Array, x: Array) -> Array:
         return order
     # NumPy sorts 8- and 16-bit integers by radix.
     narrow = (group - first).astype(np.min_scalar_type(last - first))
-    return order.take(narrow.take(order).argsort(kind="stable"))
+    return np.asarray(order.take(narrow.take(order).argsort(kind="stable")))
 
 
 def lexical(group: Array, x: Array) -> Array:
@@ -147,4 +147,4 @@ class Runs:
     def argmax(self, values: Array) -> Array:
         """The position, in the whole array, of the first largest value of each run."""
         hits = (values == self.spread(self.max(values))).nonzero()[0]
-        return hits.take(hits.searchsorted(self.first), mode="clip")
+        return np.asarray(hits.take(hits.searchsorted(self.first), mode="clip"))

@@ -14,9 +14,10 @@ from polars_kde._core.points import Points
 from polars_kde._core.polynomials import horner
 from polars_kde._core.shapes import Shape
 from polars_kde._core.tiles import NEGLIGIBLE, Tiles
+from polars_kde.exceptions import KdeError
 
 Boundary = Literal["linear", "reflect"]
-_MOST_REFLECTIONS = 64  # enough for a bandwidth several times the distance between the bounds
+_WIDEST_REFLECTED = 100  # the bandwidth, in distances between the bounds
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,12 @@ class Factor:
             bound = self.low if self.low > -np.inf else self.high
             return [(1.0, x), (mirrored, 2 * bound - x)]
         period = 2 * (self.high - self.low)
+        if h.max() > _WIDEST_REFLECTED * period / 2:
+            raise KdeError(
+                f"the bandwidth is over {_WIDEST_REFLECTED} times the distance between the `bounds`; give a smaller one"
+            )
         images = [(1.0, x)]
-        for k in range(min(int(2 * self.reach * h.max() / period) + 1, _MOST_REFLECTIONS)):
+        for k in range(int(2 * self.reach * h.max() / period) + 1):
             if k % 2:
                 images += [(1.0, x + side * (k + 1) // 2 * period) for side in (-1, 1)]
             else:

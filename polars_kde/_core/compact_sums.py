@@ -14,15 +14,21 @@ from polars_kde._core.terms import KernelSums, Request, Sums, Value, centred_y, 
 
 # Cells are half a bandwidth wide, so a window meets five. The point's own cell has a piece on each side of it.
 _PIECES = ((-2, True), (-1, True), (0, True), (0, False), (1, False), (2, False))
+_OFF_GRID = 1 / (1 + np.pi)  # of h: keeps the borders of cells away from round numbers
 
 
-def window_end(x: Array, h: Array) -> Array:
+def window_cuts(x: Array, h: Array) -> list[Array]:
+    """The first float in the window around x, x itself, and the first float past the window."""
+    return [-_window_end(-x, h), x, np.nextafter(_window_end(x, h), np.inf)]
+
+
+def _window_end(x: Array, h: Array) -> Array:
     """The largest float whose distance above x, as floating point computes it, is at most h."""
     end = x + h + np.spacing(h) / 2
     for _ in range(2):
         end = np.where(end - x > h, np.nextafter(end, -np.inf), end)
     following = np.nextafter(end, np.inf)
-    return np.where(following - x <= h, following, end)
+    return np.asarray(np.where(following - x <= h, following, end))
 
 
 class CompactSums(KernelSums):
@@ -57,10 +63,11 @@ class CompactSums(KernelSums):
                 if far_left.any():
                     before = np.column_stack([group_start[points.group[piece]], bounds[piece, 0]])
                     result += far_left[:, None] * running.between(before)[:, 0, 0]
-                sums[np.ix_(positions, order[piece])] = result
+                sums[np.array(positions)[:, None], order[piece]] = result
                 for kind in kinds:
                     mass = near[:, :, 0]
                     slack[kind, order[piece]] = mass @ self.expansion.error[kind] + running.error * mass.any(axis=1)
+        slack[:, order[cuts.on_border]] = np.inf
         return Sums(sums, slack)
 
 
@@ -72,37 +79,37 @@ class _Cuts:
         h = h[group]
         # Points far apart get lattices of their own, so that no cell number grows past what a float can hold.
         stretches = Runs.of_equal(np.append(False, x[1:] - x[:-1] > 4 * h[1:]).cumsum(), group)
-        origin = stretches.repeat(x[stretches.first])
+        origin = stretches.repeat(x[stretches.first]) - _OFF_GRID * h
         place = (x - origin) / (h / 2)
         whole = np.floor(place)
         self.t = 2 * (place - whole) - 1
+        # Rounding could put such a point, or an end of its window, on the wrong side of a border.
+        self.on_border = (1 - np.abs(self.t)) * h < 64 * np.spacing(np.abs(x) + np.abs(origin) + h)
 
         cells = Runs.of_equal(whole, stretches.owner)
-        first = cells.first
-        borders = origin[first, None] + (whole[first, None] + np.arange(-1, 3)) * (h[first, None] / 2)
+        first, m = cells.first, len(x)
+        numbers = whole[first, None] + np.arange(-2, 4)
+        borders = origin[first, None] + numbers * (h[first, None] / 2)
         # A row belongs to the segment whose left end is at or below it.
-        ends = [-window_end(-x, h), x, np.nextafter(window_end(x, h), np.inf)]
-        values = np.concatenate([*ends, borders.ravel(), np.full(len(points.runs), np.inf)])
-        owner = np.concatenate([group, group, group, group[first].repeat(4), np.arange(len(points.runs))])
+        values = np.concatenate([*window_cuts(x, h), borders.ravel(), np.full(len(points.runs), np.inf)])
+        owner = np.concatenate([group, group, group, group[first].repeat(6), np.arange(len(points.runs))])
         order = order_within(owner, values)
         rank = np.empty(len(order), np.intp)
         rank[order] = np.arange(1, len(order) + 1)  # the segment that starts at each cut
-        m = len(x)
-        inner = rank[3 * m : 3 * m + borders.size].reshape(-1, 4).repeat(cells.sizes, axis=0)
-        left, middle, right = rank[: 3 * m].reshape(3, m)
-        inner[:, :2] = inner[:, :2].clip(left[:, None], middle[:, None])  # rounding can put a border a hair outside
-        inner[:, 2:] = inner[:, 2:].clip(middle[:, None], right[:, None])
-        self.bounds = np.column_stack([left, inner[:, :2], middle, inner[:, 2:], right])  # (points, pieces + 1)
+        (left, middle, right), at_border = (
+            rank[: 3 * m].reshape(3, m),
+            rank[3 * m : 3 * m + borders.size].reshape(-1, 6),
+        )
+        inner = at_border.repeat(cells.sizes, axis=0)
+        self.bounds = np.column_stack([left, inner[:, 1:3], middle, inner[:, 3:5], right])  # (points, pieces + 1)
         self.edges = Edges(values[order], Runs.of_groups(owner[order], len(points.runs)), "right", n_rows)
 
-        # The cell of each segment, as the pieces that cover it see it. The others keep a scale of 0.
+        # The cell of each segment. One that no window comes near keeps a scale of 0.
         self.origin, self.scale, self.shift = np.zeros((3, len(order) + 1))
-        for offset, start, stop in zip((-2, -1, 0, 1, 2), (0, 1, 2, 4, 5), (1, 2, 4, 5, 6), strict=True):
-            low = cells.min(self.bounds[:, start])
-            covered = Runs.of_sizes(cells.max(self.bounds[:, stop]) - low)
-            segment = covered.repeat(low) + covered.rank
-            self.origin[segment], self.scale[segment] = covered.repeat(origin[first]), covered.repeat(4 / h[first])
-            self.shift[segment] = covered.repeat(2 * (whole[first] + offset) + 1)
+        covered = Runs.of_sizes(np.maximum(np.diff(at_border), 0).ravel())
+        segment = covered.repeat(at_border[:, :-1].ravel()) + covered.rank
+        self.origin[segment], self.scale[segment] = (covered.repeat(v.repeat(5)) for v in (origin[first], 4 / h[first]))
+        self.shift[segment] = covered.repeat(2 * numbers[:, :-1].ravel() + 1)
 
 
 class _SegmentMoments(Totals):

@@ -151,9 +151,15 @@ class Density(KernelMethod):
         centre, margin = mean * unit, np.sqrt(variance) * (critical * unit)
         centre = centre if factor.corrected else self._limited(centre)
         lower, upper = self._limited(centre - margin), self._limited(centre + margin)
-        if self.derivative == 0:  # so that an empty window does not claim [0, 0]
-            roughness = self.smoothing.kernel.roughness ** len(means.h)
-            upper = np.maximum(upper, estimate + critical**2 * points.spread(roughness / means.profile.kish) * unit)
+        if self.derivative == 0:
+            one_row = points.spread(self.smoothing.kernel.roughness ** len(means.h) / means.profile.kish) * unit
+            if inference.uniform:
+                # Too few rows give a low estimate and a low standard error together. A band reaches far enough into
+                # the tails for that skewness to matter, and this is its Cornish–Fisher term.
+                upper = upper + (2 * critical**2 + 1) / 6 * one_row * (
+                    factor.shape.squared.area() / factor.kernel.roughness
+                ) ** len(means.h)
+            upper = np.maximum(upper, estimate + critical**2 * one_row)  # so that an empty window does not claim [0, 0]
         return lower, upper
 
     def _at_rows(self, scaled: Scaled) -> Estimates:

@@ -37,7 +37,7 @@ class Expansion:
     def subdivisions(self, moments: int) -> int:
         """Into how many fine cells to cut a cell, so that this many moments are enough."""
         excess = (self.truncation[moments].max(axis=1) / self.allowed).max()
-        return 2 ** max(0, math.ceil(math.log2(excess) / moments))
+        return 1 << max(0, math.ceil(math.log2(excess) / moments))
 
 
 @lru_cache(maxsize=256)

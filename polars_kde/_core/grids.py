@@ -119,8 +119,11 @@ def _following_rows(table: Table, low: Array, high: Array, size: int) -> Points:
     longest = runs.spread(quartiles[:, 1] - quartiles[:, 0]) / 4
     gap = np.append(0, x[1:] - x[:-1]) * (runs.rank > 0)
     length, rows = np.minimum(gap, longest), rows * (runs.rank > 0)
-    measure = sum(part / runs.spread(np.maximum(runs.sum(part), 1e-300)) for part in (length, rows))
-    measure = measure / runs.spread(np.maximum(runs.sum(measure), 1e-300))
+
+    def normalised(values: Array) -> Array:
+        return np.asarray(values / runs.spread(np.maximum(runs.sum(values), 1e-300)))
+
+    measure = normalised(normalised(length) + normalised(rows))
     shares = np.linspace(0, 1, size)
     line = lines_at(table, measure + 1e-300, shares)
     unreached = np.clip((runs.cumsum(measure)[line] - shares) / np.maximum(measure[line], 1e-300), 0, 1)

@@ -79,7 +79,7 @@ class KernelMeans:
             values[:count] += self.factor.offset(images) * points.spread(self.profile.weight)
             if self.errors:  # the square of a sum of images is no sum of shapes
                 distance = np.minimum(points.x[0] - self.factor.low, self.factor.high - points.x[0])
-                slack[1, distance < h * min(self.factor.reach, 7)] = np.inf
+                slack[1, distance <= h * min(1.001 * self.factor.reach, 7)] = np.inf
         return np.concatenate([values, slack])
 
     def _with_boundary_kernel(self, points: Points, values: Array, slack: Array) -> tuple[Array, Array]:
@@ -117,7 +117,7 @@ class KernelMeans:
         if self.errors:
             doubt = (slack[1] + 2 * np.abs(mean[0]) * slack[0]) / weight**2
             unsure |= ~(doubt <= allowed * (allowed + np.sqrt(variance.min(axis=0))) / 2)
-        return unsure
+        return np.asarray(unsure)
 
     def _neighbourhoods(self, points: Points) -> Neighbourhoods:
         factor = self.factor
@@ -136,12 +136,12 @@ class KernelMeans:
         near, g = self._neighbourhoods(points), _Products(self.products, points, self.h)
         width = int(points.runs.sizes.max()) + 1
         by_group = points.by_group(mean, width)
-        squares = np.zeros(by_group.shape)
+        squares: Array = np.zeros(by_group.shape)
         for batch in cluster_batches(self.profile, width * len(mean)):
             totals = batch.rows.fold(_ClusterMeans(near, g, len(batch.group), width)).sums
             runs = Runs.of_equal(batch.group)
             groups, weight = batch.group[runs.first], totals[0, :, -1:].copy()
-            for scores, centre, total in zip(totals, by_group, squares, strict=True):
+            for scores, centre, total in zip(totals, by_group, list(squares), strict=True):
                 scores -= weight * centre[groups if len(groups) == 1 else batch.group]
                 total[groups] += np.add.reduceat(np.square(scores, out=scores), runs.first)
         clusters = self.profile.census.clusters

@@ -99,7 +99,7 @@ def fit_directly(profile: Profile, anchors: Anchors, *, variance: bool) -> tuple
     ridged = gram[:size, :size] * (1 + _RIDGE * np.eye(size)[..., None])
     root, pivots = inverse_root(ridged, 0)
     projection = np.einsum("ikn,kn->in", root, gram[size, :size])
-    if len(poor := ((pivots > 0) & (pivots < _WELL_CONDITIONED)).any(axis=0).nonzero()[0]):
+    if len(poor := np.flatnonzero(((pivots > 0) & (pivots < _WELL_CONDITIONED)).any(axis=0))):
         again, _ = _gram(profile, anchors.take(poor), root[..., poor])
         better, pivots[:, poor] = inverse_root(again[:size, :size], 1e-8, np.ones((size, len(poor))))
         projection[:, poor] = np.einsum("ikn,kn->in", better, again[size, :size])

@@ -140,7 +140,9 @@ def _to_nodes(mesh: _Mesh, moments: Array, order: int, axis: int = 0) -> Array:
     stacked = np.concatenate([np.moveaxis(part, axis, 0) for part in parts])
     layout = (np.concatenate(weights).ravel(), np.tile(nodes.ravel(), order), np.arange(len(stacked) + 1) * _STENCIL)
     matrix = csc_array(layout, shape=(int(centre[-1]) + 2 * mesh.margin + 2, len(stacked)))
-    return np.moveaxis((matrix @ stacked.reshape(len(stacked), -1)).reshape(-1, *stacked.shape[1:]), 0, axis)
+    return np.asarray(
+        np.moveaxis((matrix @ stacked.reshape(len(stacked), -1)).reshape(-1, *stacked.shape[1:]), 0, axis)
+    )
 
 
 class MeshSums(KernelSums):

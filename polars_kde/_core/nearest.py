@@ -86,7 +86,7 @@ class Nearest(Summary):
         tree = KDTree(np.vstack([rows, block.group * apart]).T, leafsize=64, balanced_tree=False, compact_nodes=False)
         ranks = list(range(1, self.count + 1))
         queries = np.vstack([points, self.points.group * apart]).T
-        distance, row = tree.query(queries, ranks, distance_upper_bound=apart * 0.9)
+        distance, row = map(np.asarray, tree.query(queries, ranks, distance_upper_bound=apart * 0.9))
         if self.points.own is not None:
             self.rows_on_point += tree.query_ball_point(queries, 0.0, return_length=True)
             if block.count is not None:

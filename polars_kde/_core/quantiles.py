@@ -90,7 +90,7 @@ def typical_gap(table: Table) -> Array:
     """The median gap between neighbouring lines."""
     runs = table.runs
     gap = np.where(runs.rank > 0, np.append(0, table.x[1:] - table.x[:-1]), 0)
-    return gap.take(order_within(runs.owner, gap)).take(runs.first + runs.sizes // 2)
+    return np.asarray(gap.take(order_within(runs.owner, gap)).take(runs.first + runs.sizes // 2))
 
 
 def fences(table: Table, iqrs: float) -> tuple[Array, Array]:

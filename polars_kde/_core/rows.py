@@ -85,6 +85,10 @@ class Block:
     def weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight
 
+    def within(self, low: Array, high: Array) -> Array:
+        """Whether each row's x lies between its group's limits (columns, groups)."""
+        return np.asarray(((self.x >= self.spread(low)) & (self.x <= self.spread(high))).all(axis=0))
+
     def total(self, values: Array | None) -> Array:
         """The sum for each of `groups`, where None is a column of ones."""
         return self.runs.sizes if values is None else self.runs.sum(values)

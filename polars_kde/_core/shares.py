@@ -27,9 +27,7 @@ class _Cells:
     """Rows totalled in cells that are numbered across all groups, in order of group and x."""
 
     runs: Runs  # the cells of each group
-    count: Array
-    weight: Array
-    square: Array
+    totals: list[Array]  # rows, Σw and Σw²; one object, where there are no weights
     by_cluster: Table | None  # a line for each cluster in each cell, whose number is the line's x
 
     @classmethod
@@ -37,21 +35,21 @@ class _Cells:
         """A cell for each distinct x, and those x."""
         table = tally(profile.rows, by_cluster=clustered)
         if not clustered:
-            return cls(table.runs, table.count, table.weight, table.square, None), table.x
+            return cls(table.runs, [table.count, table.weight, table.square], None), table.x
         same = Runs.of_equal(table.x, table.group)
-        totals = (same.sum(column) for column in (table.count, table.weight, table.square))
-        return cls(Runs.of_equal(table.group[same.first]), *totals, replace(table, x=same.owner)), table.x[same.first]
+        totals = [same.sum(column) for column in (table.count, table.weight, table.square)]
+        return cls(Runs.of_equal(table.group[same.first]), totals, replace(table, x=same.owner)), table.x[same.first]
 
     @classmethod
     def between(cls, rows: Rows, edges: Edges, *, clustered: bool) -> _Cells:
         """A cell below each edge. Every group's last edge is infinite."""
         size = len(edges.values) - 1
         if not clustered:
-            return cls(edges.runs, *rows.fold(_CellTotals(edges)).totals(), None)
+            return cls(edges.runs, rows.fold(_CellTotals(edges)).totals(), None)
         table = tally(rows.map(partial(_cell_as_x, edges)), by_cluster=True)
         table = replace(table, x=table.x.astype(np.intp))
         return cls(
-            edges.runs, *(sum_by(table.x, column, size) for column in (table.count, table.weight, table.square)), table
+            edges.runs, [sum_by(table.x, column, size) for column in (table.count, table.weight, table.square)], table
         )
 
 
@@ -94,18 +92,18 @@ def _running(runs: Runs, values: Array) -> tuple[Array, Array]:
 
 def _shares(profile: Profile, cells: _Cells, *, cumulative: bool, errors: bool) -> tuple[Array, Array, Array]:
     """Each cell's share f, 1 − f, and the variance of f."""
-    runs = cells.runs
+    runs, (_, weight, square) = cells.runs, cells.totals
 
     def split(values: Array) -> tuple[Array, Array]:
         return _running(runs, values) if cumulative else (values, runs.spread(runs.sum(values)) - values)
 
-    inside, outside = split(cells.weight)
+    inside, outside = split(weight)
     total = inside + outside
     share, rest = inside / total, outside / total
     if not errors:
         return share, rest, share
     if cells.by_cluster is None:
-        squares = (inside, outside) if cells.square is cells.weight else split(cells.square)
+        squares = (inside, outside) if square is weight else split(square)
         return share, rest, (squares[0] * rest**2 + squares[1] * share**2) / total**2
 
     # Σ over clusters of (inside − f·whole)², from sums that grow one line at a time.
@@ -171,7 +169,7 @@ class Distribution:
         cells, x = _Cells.of_values(profile, clustered=_clustered(profile, self.inference))
         shares = _shares(profile, cells, cumulative=self.cumulative, errors=self.inference is not None)
         return _estimates(profile, self.inference, shares, cells.runs, x, cumulative=self.cumulative).with_columns(
-            count=cells.count
+            count=cells.totals[0]
         )
 
     def _at_points(self, profile: Profile) -> Estimates:
@@ -235,7 +233,7 @@ class Histogram:
         share, rest, variance = _shares(profile, cells, cumulative=False, errors=self.inference is not None)
         result = _estimates(profile, self.inference, (share[cell], rest[cell], variance[cell]), bins.runs, bins.middle)
         heights = {name: values / (bins.right - bins.left) for name, values in result.columns.items()}
-        return replace(result, columns=heights | bins.columns() | {"count": cells.count[cell]})
+        return replace(result, columns=heights | bins.columns() | {"count": cells.totals[0][cell]})
 
 
 def _rule_width(profile: Profile, rule: BinRule) -> Array:

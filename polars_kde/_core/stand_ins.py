@@ -7,7 +7,7 @@ from numpy.polynomial import chebyshev, polynomial
 
 from polars_kde._core.arrays import Array, Runs, order_within
 from polars_kde._core.boundary import Factor
-from polars_kde._core.compact_sums import window_end
+from polars_kde._core.compact_sums import window_cuts
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block, MemoryRows, Rows, Totals
@@ -34,7 +34,7 @@ def stand_ins(profile: Profile, points: Points, h: Array, factor: Factor) -> Row
     owner = near.real.astype(np.intp).repeat(3 * side + 1)
     cuts, owners = [bound + lattice * step[owner], np.full(len(profile), np.inf)], [owner, np.arange(len(profile))]
     for _, image in factor.images(x, h[0][group]) if compact else []:
-        cuts += [-window_end(-image, h[0][group]), image, np.nextafter(window_end(image, h[0][group]), np.inf)]
+        cuts += window_cuts(image, h[0][group])
         owners += [group] * 3
     owner, values = np.concatenate(owners), np.concatenate(cuts)
     order = order_within(owner, values)

@@ -93,13 +93,13 @@ class Tiles:
 
 
 class Neighbourhoods:
-    """Points, each with a radius in units of h: a ball if `round`, else a box. A few farther rows may be visited too."""
+    """Points, each with a radius in units of h: a ball if `round`, else a box. Farther rows may be visited too."""
 
     def __init__(
         self, points: Points, h: Array, radius: Array | float, *, round: bool, open_left: bool = False
     ) -> None:
         self.points, self.h, self.round = points, h, round
-        typical = len(points) / max(np.count_nonzero(points.runs.sizes), 1)
+        typical = len(points) / max(int(np.count_nonzero(points.runs.sizes)), 1)
         size = int(np.clip(typical / 2, 1, 8 if len(points.x) == 1 else 16))
         self.tiling = _Tiling(_nearby_first(points.x, points.runs), points.runs, size)
         self.slot = np.where(self.tiling.real, self.tiling.index, len(points))

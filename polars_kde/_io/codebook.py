@@ -22,10 +22,7 @@ _WEIGHT, _CODE, _X = "heaviest", "code", "x"
 
 
 class SourceChangedError(KdeError):
-    def __init__(
-        self,
-        message: str = "the data changed while it was being read; read from a source that stays the same, or collect it first",
-    ) -> None:
+    def __init__(self, message: str = "the data changed between passes; use a source that stays the same") -> None:
         super().__init__(message)
 
 

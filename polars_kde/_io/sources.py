@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from polars_kde._core.arrays import Array
 from polars_kde._core.rows import Block, MemoryRows, Rows, S, Summary, T, Transform
@@ -176,9 +177,17 @@ class _Reader:
 
 
 def _mark(height: int, batch: Batch, columns: Columns) -> Array:
-    """Totals that tell whether a later pass sees the same rows: two counts, then Σv and Σ|v| of each number."""
+    """Totals that tell whether a later pass sees the same rows: two counts, then Σv and Σ|v| of each number.
+
+    Each group's rows count with a factor of their own, so rows that move to another group show too.
+    """
+    if not batch.rows.height:
+        return np.pad([float(height)], (0, 1 + 2 * len(_marked(columns))))
+    factor = np.ones(1)
+    if batch.keys.width:  # as text, since the codes of categories differ between processes
+        factor = 1 + batch.keys.with_columns(cs.categorical().cast(pl.String)).hash_rows().to_numpy() / 2**64
     values = [as_floats(batch.rows.get_column(column.label).to_physical()) for column in _marked(columns)]
-    return np.array([height, batch.rows.height, *(v.sum() for v in values), *(np.abs(v).sum() for v in values)])
+    return np.array([height, batch.rows.height, *(batch.runs.sum(v) @ factor for v in [*values, *map(np.abs, values)])])
 
 
 def _marked(columns: Columns) -> list[Used]:

@@ -156,12 +156,12 @@ def _self_convolution(kernel: Kernel) -> list[tuple[float, Kernel]]:
         return integral(u - 1, np.ones(len(u)), -1, u)
 
     def inner(u: Array) -> Array:
-        return 2 * integral(0 * u, 1 - u, 1, u) + integral(0 * u, u, -1, u) - outer(u)
+        return np.asarray(2 * integral(0 * u, 1 - u, 1, u) + integral(0 * u, u, -1, u) - outer(u))
 
     def as_kernel(function: Callable[[Array], Array]) -> Kernel:
         degree = min(2 * len(kernel.shape.right) - 1, 19)
         series = chebyshev.Chebyshev.interpolate(function, degree, domain=[0, 1]).trim(1e-14)
-        right = series.convert(kind=np.polynomial.Polynomial).coef
+        right = series.convert(kind=np.polynomial.Polynomial).coef.astype(float)
         left = right * (-1.0) ** np.arange(len(right))
         return replace(kernel, shape=Shape(tuple(left.tolist()), tuple(right.tolist())))
 

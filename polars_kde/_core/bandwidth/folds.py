@@ -15,14 +15,20 @@ _FOLDS_AT_SCALE = 10
 _MOST_REFITTED_ROWS = 2**21  # folds times rows; past this, leaving out a tenth at a time gives the same choice
 
 
-def with_folds(profile: Profile, folds: int | None) -> Profile | None:
-    """The rows with their fold as their cluster; or None, where single rows are left out."""
+def with_folds(profile: Profile, folds: int | None, most_single_clusters: int = 2**11) -> Profile | None:
+    """The rows with their fold as their cluster; or None, where single rows are left out.
+
+    Clusters are left out one at a time, unless `folds` is given or there are too many.
+    """
     clusters = profile.census.clusters
     if folds is None and clusters is None:
         return None
-    wanted = np.full(len(profile), folds) if clusters is None else np.minimum(clusters, folds or clusters)
+    if clusters is None:
+        wanted = np.full(len(profile), folds)
+    else:
+        wanted = np.minimum(clusters, folds or np.where(clusters <= most_single_clusters, clusters, _FOLDS_AT_SCALE))
     counts = np.where(wanted * profile.n <= _MOST_REFITTED_ROWS, wanted, np.minimum(wanted, _FOLDS_AT_SCALE))
-    rows = profile.rows.map(partial(_assign, counts, Fingerprint(profile)))
+    rows = profile.rows.map(partial(_assign, counts, Fingerprint(profile) if clusters is None else None))
     return profile.with_rows(rows, replace(profile.census, clusters=counts))
 
 
@@ -49,6 +55,6 @@ class Fingerprint:
         return np.asarray(bits)
 
 
-def _assign(counts: Array, fingerprint: Fingerprint, block: Block) -> Block:
-    number = (fingerprint(block) >> np.uint64(1)).astype(np.intp) if block.cluster is None else block.cluster
+def _assign(counts: Array, fingerprint: Fingerprint | None, block: Block) -> Block:
+    number = (fingerprint(block) >> np.uint64(1)).astype(np.intp) if fingerprint else block.cluster
     return replace(block, cluster=number % block.spread(counts))

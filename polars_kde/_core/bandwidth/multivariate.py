@@ -114,7 +114,7 @@ class Standardised:
         points = Points(block.runs, block.x)
         totals = np.zeros(len(block) + 1)
         for tiles in Neighbourhoods(points, np.tile(pilot, (d, 1)), 9.0, round=True).tiles(block):
-            half = sum(tiles.u(column) ** 2 for column in range(d)) / 2
+            half = np.asarray(sum(tiles.u(column) ** 2 for column in range(d))) / 2
             tiles.add(
                 totals, np.vecdot(horner(np.array(laguerre, float), half) * np.exp(-half), tiles.weights(block.weight))
             )
@@ -156,7 +156,7 @@ class Standardised:
 
 
 def _within(low: Array, high: Array, block: Block) -> Block:
-    return block.filter(((block.x >= block.spread(low)) & (block.x <= block.spread(high))).all(axis=0))
+    return block.filter(block.within(low, high))
 
 
 class _Sample(Summary):

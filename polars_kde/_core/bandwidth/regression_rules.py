@@ -76,10 +76,12 @@ class RegressionRules:
         fits, _, unsure = LocalFit(
             Profile.of(table.rows, Census(len(runs), has_y=True)), pilot[None], model, 1e-2, 1e-10
         ).rough(points)
-        curvature = np.where(unsure, 0, fits.value[0]).reshape(x.shape) / pilot[:, None] ** order
+        # Through a handful of rows a local fit bends wildly, so there the curvature counts for less and less.
+        support = np.clip((fits.effective_rows - order) / 3, 0, 1)
+        curvature = np.where(unsure, 0, fits.value[0] * support).reshape(x.shape) / pilot[:, None] ** order
         # Where x is skewed many rows lie in an edge, and what they say about the curve must not be lost.
-        edge = np.minimum(x, 1 - x) / _EDGE
-        counted = np.clip(np.maximum(4 * edge, 4 * np.minimum(shares, 1 - shares) / (2 * _EDGE)) - 3, 0, 1)
+        inside = np.maximum(np.minimum(x, 1 - x), np.minimum(shares, 1 - shares) / 3) / _EDGE
+        counted = np.clip((inside - 0.9) / 0.3, 0, 1)
         return self._optimal(self.noise, (counted * curvature**2).mean(axis=1))
 
     def _optimal(self, noise: Array, curvature: Array) -> Array:
@@ -93,7 +95,7 @@ class RegressionRules:
     @cached_property
     def _least(self) -> Array:
         """The bandwidth at which an average window just holds a fit and its interval."""
-        return np.asarray(np.maximum(self.half_step / self.range, 0.5 / (self.runs.sizes - 1)))
+        return np.asarray(np.maximum(self.half_step / self.range, np.minimum(1.4 / self.runs.sizes, 0.15)))
 
     @cached_property
     def noise(self) -> Array:

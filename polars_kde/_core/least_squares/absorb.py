@@ -72,7 +72,7 @@ class _LevelSums(Summary):
         weighted = csc_array((block.weighted(np.ones(len(block))).repeat(len(level)), *layout), shape)
         self.sums += weighted @ np.ascontiguousarray(columns.T)
         self.square[:, block.groups] += block.runs.sum(block.weighted(columns * columns))
-        self.pairs += csr_array(weighted) @ csc_array((np.ones(level.size), *layout), shape).T
+        self.pairs = self.pairs + csr_array(weighted) @ csc_array((np.ones(level.size), *layout), shape).T
         if block.cluster is not None:
             for each in level:
                 np.minimum.at(self.low_cluster, each, block.cluster)
@@ -81,7 +81,7 @@ class _LevelSums(Summary):
     def merge(self, other: Self) -> None:
         self.sums += other.sums
         self.square += other.square
-        self.pairs += other.pairs
+        self.pairs = self.pairs + other.pairs
         self.low_cluster = np.minimum(self.low_cluster, other.low_cluster)
         self.high_cluster = np.maximum(self.high_cluster, other.high_cluster)
 
@@ -112,7 +112,7 @@ class _Reduced:
 
     def solve(self, residual: Array, square: Array) -> Array:
         solution, direction = np.zeros(residual.shape), residual / self.own_weight
-        energy = self.by_group @ (residual * direction)
+        energy: Array = np.asarray(self.by_group @ (residual * direction))
         for _ in range(
             int(np.clip(_MOST_WORK / ((self.across.nnz + residual.size) * residual.shape[1]), 1_000, 100_000))
         ):

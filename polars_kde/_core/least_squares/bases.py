@@ -196,6 +196,6 @@ def live_columns(features: Features, basis: Basis, block: Block, derivative: int
     """Each row's cell, and the values (live columns, rows) of the columns that are not 0 there."""
     cell, local = features.of(block, derivative)
     values = np.zeros((basis.map.shape[1], len(block)))
-    for column, feature in zip(*basis.map.any(axis=0).nonzero(), strict=True):
+    for column, feature in zip(*np.nonzero(np.abs(basis.map).max(axis=0)), strict=True):
         values[column] += basis.map[:, column, feature].take(cell) * local[feature]
     return cell, values

@@ -60,7 +60,9 @@ class Binscatter:
         points = Points(bins.runs, mean[None]).take(filled)
         held = held_controls(profile, fits[0], controls)
         curves = [curve(fit, pieces, basis, points, held) for fit, basis in zip(fits, bases, strict=True)]
-        columns, note = result_columns(profile, points, curves, self.inference)
+        columns, note = result_columns(
+            profile, points, curves, self.inference, count[filled] / points.spread(profile.n)
+        )
         columns |= {name: values[filled] for name, values in (bins.columns() | {"count": count}).items()}
         return Estimates(
             points.runs.repeat(profile.ids), points.x, columns | {"n": points.runs.repeat(profile.n)}, note

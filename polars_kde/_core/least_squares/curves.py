@@ -80,16 +80,22 @@ def held_controls(profile: Profile, fit: Fit, controls: Controls) -> Array:
 
 
 def result_columns(
-    profile: Profile, points: Points, curves: list[Curve], inference: Inference | None
+    profile: Profile, points: Points, curves: list[Curve], inference: Inference | None, share: Array
 ) -> tuple[dict[str, Array], Array]:
-    """The first curve's estimates with the last curve's intervals, and the notes."""
+    """The first curve's estimates with the last curve's intervals, and the notes.
+
+    `share` is about how much of its group's rows the standard error at each point rests on.
+    """
     estimate, last = curves[0].value, curves[-1]
     causes = [(np.isnan(estimate), Note.UNIDENTIFIED)]
     if inference is None:
         return {"estimate": estimate}, first_note(*causes)
     clusters = profile.census.clusters
     df = None if clusters is None else points.runs.repeat(clusters - 1.0)
-    margin = inference.critical(points.runs, df, last.correlation) * np.sqrt(last.variance)
+    freedom = df
+    if inference.uniform:  # far out in the tails, the noise in a standard error matters
+        freedom = np.fmin(np.maximum(share * points.runs.repeat(profile.kish) - 1, 1), np.nan if df is None else df)
+    margin = inference.critical(points.runs, freedom, last.correlation) * np.sqrt(last.variance)
     std_error = np.where(np.isnan(estimate), np.nan, np.sqrt(curves[0].variance))
     columns = interval_columns(estimate, std_error, last.value - margin, last.value + margin)
     if df is not None:

@@ -138,7 +138,8 @@ class Products(Totals):
 
     def add(self, block: Block) -> None:
         cell, columns = self.design.of(block)
-        cell = cell if self.folds == 1 else cell + block.cluster * self.n_cells
+        if self.folds > 1 and block.cluster is not None:
+            cell = cell + block.cluster * self.n_cells
         add_products(self.sums, cell, columns[:-1], columns, [block.weight])
 
 
@@ -192,7 +193,7 @@ class _ClusterScores(Totals):
             return
         for fit, totals in zip(self.fits, self.sums, strict=True):
             residual, layout = block.weighted(fit.residuals(cell, columns)), fit.layout
-            for k, used in enumerate(layout.map.any(axis=0)):
+            for k, used in enumerate(np.abs(layout.map).max(axis=0) > 0):
                 if used.any():
                     value = combine(layout.map[:, k, used], cell, [columns[j] for j in used.nonzero()[0]])
                     np.add.at(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from polars_kde._core.least_squares.bases import Basis, Features, Pieces, Polyno
 from polars_kde._core.least_squares.curves import curve, held_controls, result_columns
 from polars_kde._core.least_squares.design import Controls
 from polars_kde._core.least_squares.regression import regress
-from polars_kde._core.least_squares.validation import Validation
+from polars_kde._core.least_squares.validation import MOST_SINGLE_CLUSTERS, Validation
 from polars_kde._core.points import Where
 from polars_kde._core.profile import Profile
 from polars_kde._core.quantiles import weighted_quantiles
@@ -25,6 +25,7 @@ from polars_kde._core.results import Estimates, Note, group_notes, in_batches
 CV_DEGREES = range(11)
 CV_KNOTS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 29, 38, 50, 70, 100)
 _MOST_CV_COEFFICIENTS = 130  # in several columns, higher degrees are not tried
+_MORE_KNOTS = 1.25  # cuts a cubic spline's bias to 40%
 _ROWS_PER_KNOT = 12  # at least, for a number of knots to be tried
 
 
@@ -52,7 +53,7 @@ class Series:
             )
         else:
             size = min(math.comb(d + (self.degree or 10) + 1, d), 2**12)
-        folds = self.folds or (1 if profile.census.clusters is None else np.minimum(profile.census.clusters, 100))
+        folds = self.folds or (1 if profile.census.clusters is None else MOST_SINGLE_CLUSTERS)
         cost = (size + len(controls)) ** 2 / 8 * folds
         return in_batches(profile, notes, partial(replace(self, where=where)._batch, controls), where, cost=cost)
 
@@ -79,7 +80,9 @@ class Series:
             curve(fit, features, basis, points, held, self.derivative, correlation=band)
             for fit, basis in zip(fits, bases, strict=True)
         ]
-        columns, note = result_columns(profile, points, curves, self.inference)
+        columns, note = result_columns(
+            profile, points, curves, self.inference, points.spread(1 / (2 * bases[-1].sizes))
+        )
         tuning = {"degree": points.runs.repeat(degrees), "knots": points.runs.repeat(knots)}
         return Estimates(points.runs.repeat(profile.ids), points.x, columns | tuning, note)
 
@@ -104,23 +107,39 @@ class Series:
         )
 
     def _best_knots(self, profile: Profile, controls: Controls) -> Array:
+        """Of the numbers a little above the one that predicts best, the best for the fit and its interval together.
+
+        At the very best number, a spline of the next degree on the same knots is often as biased as the fit itself,
+        and the robust interval misses.
+        """
         assert self.degree is not None
-        validation, scores = Validation(profile, controls, self.folds), []
-        trying = np.ones(len(profile), bool)
-        for number in CV_KNOTS:
+        degree, validation, numbers = self.degree, Validation(profile, controls, self.folds), np.array(CV_KNOTS)
+
+        @cache
+        def score(number: int, degree: int) -> Array:
+            knots = np.zeros((len(profile), 0))
+            if number:
+                knots = weighted_quantiles(profile.table, _probabilities(np.array([number])), profile.kish)
+            pieces = Pieces(_with_knots(profile, knots), degree, profile)
+            return np.where(
+                number * _ROWS_PER_KNOT <= profile.n, validation.score(pieces, pieces.splines(degree)), np.inf
+            )
+
+        scores, trying = [score(0, degree)], np.ones(len(profile), bool)
+        for number in CV_KNOTS[1:]:
             trying &= number * _ROWS_PER_KNOT <= profile.n
             if len(scores) > 8:  # far past the best so far, more knots only add noise
                 trying &= validation.best(scores) >= len(scores) - 4
             if not trying.any():
                 break
-            knots = (
-                weighted_quantiles(profile.table, _probabilities(np.array([number])), profile.kish)
-                if number
-                else np.zeros((len(profile), 0))
-            )
-            pieces = Pieces(_with_knots(profile, knots), self.degree, profile)
-            scores.append(np.where(trying, validation.score(pieces, pieces.splines(self.degree)), np.inf))
-        return np.array(CV_KNOTS)[validation.best(scores)]
+            scores.append(np.where(trying, score(number, degree), np.inf))
+        best = numbers[validation.best(scores)]
+
+        first, joint = numbers.searchsorted(_MORE_KNOTS * best + 1), np.full((len(numbers), len(profile)), np.inf)
+        for rung, number in enumerate(CV_KNOTS):
+            if (wanted := (first <= rung) & (rung < first + 3) & (number * _ROWS_PER_KNOT <= profile.n)).any():
+                joint[rung, wanted] = (score(number, degree) + score(number, degree + 1))[wanted]
+        return np.where(np.isfinite(joint).any(axis=0), numbers[validation.best(list(joint))], best)
 
 
 def _probabilities(number: Array) -> Array:
@@ -128,7 +147,7 @@ def _probabilities(number: Array) -> Array:
 
 
 def _with_knots(profile: Profile, knots: Array, number: Array | None = None) -> Bins:
-    """Bins between the distinct knots (groups, knots) that lie inside each group's range; the first `number` of them."""
+    """Bins between those of the first `number` knots (groups, knots) that are distinct and inside the rows."""
     low, high = profile.low.T, profile.high.T
     # Quantiles of tied rows can differ from the tie by rounding error.
     slack = 1e-13 * np.abs(knots)

@@ -15,6 +15,7 @@ from polars_kde._core.quantiles import fences
 from polars_kde._core.rows import Block, Totals
 
 _STRAY_IQRS = 10
+MOST_SINGLE_CLUSTERS = 20  # each one left out is a fit of its own, for every candidate
 
 
 class Validation:
@@ -28,7 +29,7 @@ class Validation:
                 for c in range(len(profile.low))
             ]
         )
-        folded = with_folds(profile, folds)
+        folded = with_folds(profile, folds, MOST_SINGLE_CLUSTERS)
         plain = census.n_columns == 1 and not len(controls) and census.effect_levels is None
         if folded is None and plain and (census.weight_unit is None or profile.n.min() > SMALL_GROUP):
             profile = profile.with_rows(profile.table.rows)
@@ -75,7 +76,4 @@ class _Errors(Totals):
             errors = (errors if block.scatter is None else errors + block.scatter) / np.where(
                 spare > 1e-8, spare**2, np.nan
             )
-        low, high = block.spread(self.fences).swapaxes(0, 1)
-        self.sums[block.groups] += block.runs.sum(
-            np.where(((block.x >= low) & (block.x <= high)).all(axis=0), errors, 0)
-        )
+        self.sums[block.groups] += block.runs.sum(np.where(block.within(*self.fences.swapaxes(0, 1)), errors, 0))
