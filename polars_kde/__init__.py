@@ -25,7 +25,7 @@ _namespaces: WeakValueDictionary[int, KdeNamespace[Any]] = WeakValueDictionary()
 
 
 @overload
-def kde(
+def kde(  # type: ignore[overload-overlap]  # a list of DataFrames fits the next one too, and the first match wins
     data: pl.DataFrame | Sequence[pl.DataFrame], executor: Executor | None = None, *, progress: bool | None = None
 ) -> KdeNamespace[pl.DataFrame]: ...
 @overload
@@ -62,12 +62,14 @@ def kde(data: Any, executor: Executor | None = None, *, progress: bool | None = 
         return _namespaces.setdefault(id(data), KdeNamespace(Source((data,))))
     parts = (data,) if single or not isinstance(data, Iterable) else tuple(data)
     if not parts or not all(isinstance(part, pl.DataFrame | pl.LazyFrame) for part in parts):
+        hint = ", so call `to_frame()` first" if isinstance(data, pl.Series) else ""
         raise KdeError(
-            f"`kde` takes a Polars DataFrame or LazyFrame, or a list of one or more; got {type(data).__name__}"
+            f"`kde` takes a Polars DataFrame or LazyFrame, or a list of one or more; got {type(data).__name__}{hint}"
         )
     if executor is not None and not isinstance(executor, Executor):
         raise KdeError(
-            f"`executor` must be a concurrent.futures.Executor, such as Dask's `client.get_executor()`; got {type(executor).__name__}"
+            f"`executor` must be a concurrent.futures.Executor, such as Dask's `client.get_executor()`; "
+            f"got {type(executor).__name__}"
         )
     return KdeNamespace(Source(parts, executor, None if progress is None else checks.flag(progress, "progress")))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -23,11 +24,18 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range | pl.Series) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
+def snapshot(value: Any) -> Any:
+    """A copy that the caller cannot change between the call and `collect`."""
+    if isinstance(value, list | tuple) and {list, np.ndarray} & set(map(type, value)):
+        return [snapshot(each) for each in value]
+    return copy.copy(value)
+
+
 def choice(value: Any, argument: str, accepted: Iterable[Choice], elsewhere: Mapping[str, str] | None = None) -> Choice:
     """`elsewhere` says what to write here for the names that other tools use."""
     options = list(accepted)
     if isinstance(value, str) and value in options:
-        return options[options.index(value)]  # type: ignore[arg-type]
+        return options[options.index(value)]
     advice = (elsewhere or {}).get(str(value).lower())
     known = ", ".join(map(repr, options))
     way_out = f"{advice}. It takes {known}" if advice else suggestion(str(value), options, "it takes")
@@ -58,7 +66,9 @@ def flag(value: Any, argument: str) -> bool:
 
 def ascending(values: Any, axis: Axis, argument: str, sizes: tuple[int, int], *, finite: bool = True) -> Array:
     if not sizes[0] <= len(values) <= sizes[1]:
-        raise KdeError(f"`{argument}` must list from {sizes[0]} to {sizes[1]:,} values; got {len(values):,}")
+        raise KdeError(
+            f"`{argument}` must list from {sizes[0]} to the limit of {sizes[1]:,} values; got {len(values):,}"
+        )
     floats = axis.given(values, argument, finite=finite)
     if (floats[1:] <= floats[:-1]).any():
         raise KdeError(f"the values in `{argument}` must increase, without repeats")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from polars_kde._api.options import BandwidthSpec, KernelName, KernelOptions, Po
 from polars_kde._core.bandwidth.multivariate import Scale
 from polars_kde._core.boundary import Boundary
 from polars_kde._io.columns import Column, ColumnList, Roles
-from polars_kde._io.expressions import map_roles
+from polars_kde._io.expressions import as_width, map_roles
 from polars_kde._io.sources import Source
 from polars_kde.exceptions import KdeError
 
@@ -182,11 +182,11 @@ class KdeExprNamespace:
         plan = plans.bandwidth(method, kernel, degree, folds, None, regression=y is not None)
 
         def compute(frame: pl.DataFrame, roles: Roles) -> pl.Series:
-            found = run(Source((frame,)), roles, plan, warn_of_groups=False).lazy().collect().get_column("bandwidth")
-            return found if len(found) else found.clear(1)
+            found = cast(pl.DataFrame, run(Source((frame,)), roles, plan, warn_of_groups=False)).get_column("bandwidth")
+            return (found if len(found) else found.clear(1)).to_physical().cast(pl.Float64)
 
-        # A temporal column gives a Duration, so Polars must ask the function for the dtype.
-        return map_roles(Roles(self._expr, y, None, weights, counts, cluster), "x", compute, None, scalar=True)
+        roles = Roles(self._expr, y, None, weights, counts, cluster)
+        return as_width(map_roles(roles, "x", compute, scalar=True), self._expr)
 
 
 def _kernel_options(options: KernelOptions) -> KernelOptions:
@@ -197,4 +197,4 @@ def _kernel_options(options: KernelOptions) -> KernelOptions:
 
 def _for_rows(roles: Roles, plan: plans.Plan, leave_one_out: bool, *, log: bool = False) -> pl.Expr:
     compute = partial(run_for_rows, plan=plan, leave_one_out=checks.flag(leave_one_out, "leave_one_out"), log=log)
-    return map_roles(roles, "x" if roles.y is None else "y", compute, pl.Float64(), scalar=False)
+    return map_roles(roles, "x" if roles.y is None else "y", compute, scalar=False)

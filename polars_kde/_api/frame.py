@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     import altair as alt
 
 
+def _outcome(y: Column | None) -> Column:
+    if y is None:
+        raise KdeError("`y` takes a column name or a Polars expression, not None")
+    return y
+
+
 class KdeNamespace(Generic[Frame]):
     """Nonparametric estimators on the columns of a frame. A DataFrame gives a DataFrame, a LazyFrame a LazyFrame.
 
@@ -223,7 +229,7 @@ class KdeNamespace(Generic[Frame]):
         """
         options = KernelOptions(bandwidth, adjust, kernel, scale, folds, regression=True)
         plan = plans.locpoly(options, PointOptions(at, grid, grid_range, shared_grid), inference(ci, level, band), 0, 0)
-        return self._run(Roles(x, y, by, weights, counts, cluster), plan)
+        return self._run(Roles(x, _outcome(y), by, weights, counts, cluster), plan)
 
     def locpoly(
         self,
@@ -270,7 +276,7 @@ class KdeNamespace(Generic[Frame]):
         options = KernelOptions(bandwidth, adjust, kernel, scale, folds, regression=True)
         points = PointOptions(at, grid, grid_range, shared_grid)
         return self._run(
-            Roles(x, y, by, weights, counts, cluster),
+            Roles(x, _outcome(y), by, weights, counts, cluster),
             plans.locpoly(options, points, inference(ci, level, band), degree, derivative),
         )
 
@@ -318,7 +324,7 @@ class KdeNamespace(Generic[Frame]):
         """
         points = PointOptions(at, grid, grid_range, shared_grid)
         plan = plans.series(points, inference(ci, level, band), degree, knots, derivative, folds)
-        return self._run(Roles(x, y, by, weights, counts, cluster, controls, absorb), plan)
+        return self._run(Roles(x, _outcome(y), by, weights, counts, cluster, controls, absorb), plan)
 
     def binscatter(
         self,
@@ -354,7 +360,7 @@ class KdeNamespace(Generic[Frame]):
         [(1.0, 3.0, 3), (4.0, 9.0, 3)]
         """
         plan = plans.binscatter(inference(ci, level, band), bins, spacing)
-        return self._run(Roles(x, y, by, weights, counts, cluster, controls, absorb), plan)
+        return self._run(Roles(x, _outcome(y), by, weights, counts, cluster, controls, absorb), plan)
 
     def bandwidth(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, get_args
@@ -30,31 +30,37 @@ BandwidthSpec: TypeAlias = float | str | timedelta | Values
 At: TypeAlias = Values | pl.DataFrame
 Range: TypeAlias = Sequence[Any]
 
-_KERNELS_ELSEWHERE = {
-    other: f"here that kernel is {name!r}"
-    for name, others in {
-        "gaussian": "normal gau gauss",
-        "uniform": "box tophat uni boxcar",
-        "triangular": "tri linear triangle",
-        "epanechnikov": "epa epanech epan",
-        "biweight": "quartic biw",
-        "triweight": "triw",
-        "cosine": "optcosine cos",
-    }.items()
-    for other in others.split()
+_OTHER_KERNEL_NAMES = {
+    "gaussian": "normal gau gauss",
+    "uniform": "box tophat uni boxcar",
+    "triangular": "tri linear triangle",
+    "epanechnikov": "epa epanech epan",
+    "biweight": "quartic biw",
+    "triweight": "triw",
+    "cosine": "optcosine cos",
 }
-_RULES_ELSEWHERE = {
-    other: f"here that rule is {name!r}"
-    for name, others in {
-        "silverman": "nrd0 bw.nrd0",
-        "normal": "normal_reference hns",
-        "sheather_jones": "sj sj-ste bw.sj ste",
-        "plugin": "sj-dpi dpik dpill dpi auto plug-in mse-dpi imse-dpi",
-        "cv": "ucv bw.ucv lscv cv_ls cv.ls",
-        "likelihood_cv": "cv_ml cv.ml mlcv",
-    }.items()
-    for other in others.split()
-} | {
+_OTHER_RULE_NAMES = {
+    "silverman": "nrd0 bw.nrd0",
+    "normal": "normal_reference hns",
+    "sheather_jones": "sj sj-ste bw.sj ste",
+    "plugin": "sj-dpi dpik dpill dpi auto plug-in mse-dpi imse-dpi",
+    "cv": "ucv bw.ucv lscv cv_ls cv.ls",
+    "likelihood_cv": "cv_ml cv.ml mlcv",
+}
+
+
+def _advice(kind: str, other_names: dict[str, str], accepted: Container[str]) -> dict[str, str]:
+    """What to say to each name that another tool uses."""
+    return {
+        other: f"here that {kind} is {name!r}"
+        for name, others in other_names.items()
+        if name in accepted
+        for other in others.split()
+    }
+
+
+_KERNELS_ELSEWHERE = _advice("kernel", _OTHER_KERNEL_NAMES, KERNELS)
+_RULES_ELSEWHERE = _advice("rule", _OTHER_RULE_NAMES, DENSITY_RULES) | {
     "scott": "the nearest rule is 'normal', and SciPy's own is bandwidth=n ** (-1 / (d + 4)) with scale='covariance'",
     "nrd": "the nearest rules are 'normal' and 'silverman'",
     "bcv": "the nearest rule is 'cv'",
@@ -82,9 +88,9 @@ def inference(ci: Any, level: Any, band: Any) -> Inference | None:
     band = checks.choice(band, "band", get_args(Band))
     if ci is None:
         return None
-    return Inference(
-        checks.choice(ci, "ci", get_args(Interval), {"false": "for no interval give None"}), float(level), band
-    )
+    advice = "for no interval give None" if ci is False else "the coverage goes in `level`"
+    elsewhere = {str(ci).lower(): advice} if ci is not True and isinstance(ci, int | float) else None
+    return Inference(checks.choice(ci, "ci", get_args(Interval), elsewhere), float(level), band)
 
 
 def fold_count(folds: Any) -> int | None:
@@ -103,7 +109,7 @@ class KernelOptions:
         regression: bool,
         argument: str = "bandwidth",
     ) -> None:
-        self.argument, self.bandwidth, self.folds = argument, bandwidth, fold_count(folds)
+        self.argument, self.bandwidth, self.folds = argument, checks.snapshot(bandwidth), fold_count(folds)
         self.kernel = KERNELS[checks.choice(kernel, "kernel", KERNELS, _KERNELS_ELSEWHERE)]
         self.scale: Scale | None = None if scale is None else checks.choice(scale, "scale", get_args(Scale))
         self.stacked = checks.is_sequence(adjust)
@@ -114,9 +120,13 @@ class KernelOptions:
         if isinstance(bandwidth, str) and not looks_like_duration(bandwidth):
             advice = _RULES_ELSEWHERE
             if regression:
-                advice = advice | dict.fromkeys(DENSITY_RULES, "that rule is for densities, not regressions")
+                advice = _advice("rule", _OTHER_RULE_NAMES, REGRESSION_RULES)
+                for_densities = (_RULES_ELSEWHERE.keys() | DENSITY_RULES) - advice.keys() - set(REGRESSION_RULES)
+                advice |= dict.fromkeys(for_densities, "that rule is for densities, not regressions")
             rules = [*(REGRESSION_RULES if regression else DENSITY_RULES), "pooled"]
             self.rule = checks.choice(bandwidth, argument, rules, advice)
+        elif bandwidth is None:
+            raise KdeError(f"`{argument}` cannot be None; leave it out for the default rule, 'plugin'")
         elif not checks.is_sequence(bandwidth):
             check_width(bandwidth, argument)
         if self.folds and self.rule not in ("cv", "likelihood_cv"):
@@ -143,7 +153,7 @@ class KernelOptions:
         if not checks.is_sequence(value):
             return np.asarray(np.eye(d) * axes[0].width(value, argument))
         shape = f"`{argument}` must be a number, a list of {d} (one for each column of `x`) or a {d}×{d} matrix"
-        if len(value) != d or any(checks.is_sequence(row) and len(row) != d for row in value):
+        if len(value) != d or {len(row) if checks.is_sequence(row) else None for row in value} not in ({d}, {None}):
             raise KdeError(shape + ("; for several bandwidths give a list in `adjust`" if d == 1 else ""))
         if not any(map(checks.is_sequence, value)):
             return np.diag(
@@ -166,7 +176,8 @@ def check_width(value: Any, argument: str) -> Any:
 
 class PointOptions:
     def __init__(self, at: Any = None, grid: Any = None, grid_range: Any = None, shared_grid: Any = False) -> None:
-        self.at, self.range, self.shared = at, grid_range, checks.flag(shared_grid, "shared_grid")
+        self.at, self.range = checks.snapshot(at), checks.snapshot(grid_range)
+        self.shared = checks.flag(shared_grid, "shared_grid")
         if checks.is_sequence(grid):
             raise KdeError("`grid` is the number of points; give the points themselves in `at`")
         self.size = None if grid is None else checks.whole(grid, "grid", 1, limits.GRID_POINTS)
@@ -186,7 +197,8 @@ class PointOptions:
             if column.name in self.at.columns:
                 given = self.at.get_column(column.name)
                 cast = given.cast(column.dtype, strict=False)
-                if cast.null_count() > given.null_count() or (given.dtype == pl.String) > column.categorical:
+                rounded = given.dtype.is_float() and column.dtype.is_integer() and (cast != given).any()
+                if rounded or cast.null_count() > given.null_count() or (given.dtype == pl.String) > column.categorical:
                     raise KdeError(
                         f"key {column.name!r} in `at` is {given.dtype}, with values that are not {column.dtype}"
                     )
@@ -210,6 +222,7 @@ class PointOptions:
 
     def _given(self, context: Context) -> Array | Points:
         at, axes = self.at, context.axes
+        columns: list[Any]
         if isinstance(at, pl.DataFrame):
             if missing := [axis.name for axis in axes if axis.name not in at.columns]:
                 raise KdeError(f"the frame in `at` needs the column {missing[0]!r}; it has {at.columns}")
@@ -223,6 +236,8 @@ class PointOptions:
         x = np.array([axis.given(values, "at") for axis, values in zip(axes, columns, strict=True)])
         if (keys := self.keys(context.columns)) is None or context.keys is None:
             return x
+        asked = keys.group_by(keys.columns).len().join(context.keys, on=keys.columns, nulls_equal=True)
+        limits.check_result_rows(asked.get_column("len").to_numpy().sum(dtype=float))
         pairs = keys.with_row_index("point").join(
             context.keys.with_row_index("group"), on=keys.columns, nulls_equal=True
         )

@@ -71,7 +71,7 @@ def density(
     log: bool | None = None,
 ) -> Plan:
     """`log` is for a value at each row: whether it is the density's log."""
-    boundary = checks.choice(boundary, "boundary", get_args(Boundary))
+    bounds, boundary = checks.snapshot(bounds), checks.choice(boundary, "boundary", get_args(Boundary))
     transformed = transform is not None and bool(checks.choice(transform, "transform", ["log"]))
     order = checks.whole(derivative, "derivative", 0, 8)
     if order > kernel.kernel.derivatives:
@@ -99,6 +99,13 @@ def density(
     return Plan("density", estimator, Layout(_curve(inference, "bandwidth", kernel=kernel), order + 1), points)
 
 
+def _check_local_size(context: Context, degree: int, what: str, way_out: str) -> None:
+    if (size := math.comb(len(context.axes) + degree, degree)) > limits.LOCAL_COEFFICIENTS:
+        raise KdeError(
+            f"{what} needs {size:,} coefficients at each point, and the limit is {limits.LOCAL_COEFFICIENTS}; {way_out}"
+        )
+
+
 def locpoly(
     kernel: KernelOptions, points: PointOptions, inference: Inference | None, degree: Any, derivative: Any
 ) -> Plan:
@@ -112,11 +119,8 @@ def locpoly(
             context.one_axis("`derivative`")
         smoothing = kernel.smoothing(context, degree, order)
         highest = robust_degree(degree, order) if inference and inference.ci == "robust" else degree
-        if (size := math.comb(len(context.axes) + highest, highest)) > limits.LOCAL_COEFFICIENTS:
-            raise KdeError(
-                f"the fit or its robust interval needs {size:,} coefficients at each point, and the limit is "
-                f"{limits.LOCAL_COEFFICIENTS}; use fewer columns in `x`, a lower `degree`, or ci='conventional'"
-            )
+        _check_local_size(context, degree, "the fit", "use fewer columns in `x` or a lower `degree`")
+        _check_local_size(context, highest, "the robust interval", "use ci='conventional' or a lower `degree`")
         return LocalPolynomial(smoothing, kernel.adjust, points.where(context), inference)
 
     return Plan(
@@ -140,6 +144,7 @@ def series(
             raise KdeError("degree='cv' chooses a polynomial; with `knots` give the spline's `degree` as a number")
     elif degree is not None:
         degree = checks.whole(degree, "degree", 0, limits.SERIES_DEGREE if knots is None else limits.SPLINE_DEGREE)
+    knots = checks.snapshot(knots)
     if isinstance(knots, str):
         checks.choice(knots, "knots", ["cv"])
     elif knots is not None and not checks.is_sequence(knots):
@@ -155,7 +160,8 @@ def series(
             raise KdeError(f"`derivative` cannot exceed the degree, which is {fixed}; raise `degree`")
         if fixed is not None and not spline and math.comb(d + fixed + 1, d) > limits.SERIES_COEFFICIENTS:
             raise KdeError(
-                f"`degree` {fixed} in {d} columns needs more than the limit of {limits.SERIES_COEFFICIENTS:,} coefficients; lower it"
+                f"`degree` {fixed} in {d} columns needs more than the limit of "
+                f"{limits.SERIES_COEFFICIENTS:,} coefficients; lower it"
             )
         where = (
             checks.ascending(knots, context.axes[0], "knots", (0, limits.KNOTS)) if checks.is_sequence(knots) else knots
@@ -173,6 +179,7 @@ def binscatter(inference: Inference | None, bins: Any, spacing: Any) -> Plan:
     spacing = checks.choice(
         spacing, "spacing", get_args(Spacing), {"qs": "here that is 'quantile'", "es": "here that is 'even'"}
     )
+    bins = checks.snapshot(bins)
     if isinstance(bins, str):
         checks.choice(bins, "bins", ["auto"])
     elif not checks.is_sequence(bins):
@@ -189,6 +196,7 @@ def binscatter(inference: Inference | None, bins: Any, spacing: Any) -> Plan:
 
 def histogram(inference: Inference | None, bins: Any, shared_bins: Any) -> Plan:
     shared = checks.flag(shared_bins, "shared_bins")
+    bins = checks.snapshot(bins)
     if isinstance(bins, str):
         checks.choice(bins, "bins", get_args(BinRule))
     elif not checks.is_sequence(bins):
@@ -214,7 +222,8 @@ def ecdf(inference: Inference | None, points: PointOptions) -> Plan:
         axis = context.one_axis("`ecdf`")
         if not (axis.dtype.is_numeric() or axis.temporal or axis.dtype in (pl.Boolean, pl.Enum, pl.Null)):
             raise KdeError(
-                f"column {axis.name!r} (`x`) is {axis.dtype}, but must be numeric, temporal or an Enum; convert it, or use `pmf`"
+                f"column {axis.name!r} (`x`) is {axis.dtype}, but must be numeric, temporal or an Enum; "
+                "convert it, or use `pmf`"
             )
         return Distribution(True, None if points.at is None else points.where(context), inference)
 
@@ -231,16 +240,24 @@ def bandwidth(method: Any, kernel: Any, degree: Any, folds: Any, scale: Any, *, 
     if options.rule is None:
         raise KdeError(f"`method` must name a rule, such as 'plugin' or 'cv'; got {method!r}")
     degree = _regression_degree(degree, regression=regression)
-    return Plan("bandwidth", lambda context: Bandwidth(options.smoothing(context, degree)), Layout(("bandwidth", "n")))
+
+    def estimator(context: Context) -> Bandwidth:
+        _check_local_size(context, degree or 0, "the fit", "use fewer columns in `x` or a lower `degree`")
+        return Bandwidth(options.smoothing(context, degree))
+
+    return Plan("bandwidth", estimator, Layout(("bandwidth", "n")))
 
 
 def cv(bandwidths: Any, kernel: Any, degree: Any, folds: Any, *, regression: bool) -> Plan:
     options = KernelOptions("cv", 1.0, kernel, None, folds, regression=regression)
     degree = _regression_degree(degree, regression=regression)
+    bandwidths = checks.snapshot(bandwidths)
     if bandwidths is not None and not (
         checks.is_sequence(bandwidths) and 0 < len(bandwidths) <= limits.SCORED_BANDWIDTHS
     ):
-        raise KdeError(f"`bandwidths` must be a list of 1 to {limits.SCORED_BANDWIDTHS:,} bandwidths, or None")
+        raise KdeError(
+            f"`bandwidths` must be a list of from 1 to the limit of {limits.SCORED_BANDWIDTHS:,} bandwidths, or None"
+        )
 
     def estimator(context: Context) -> ScoreCurve:
         axis = context.one_axis("`cv`")
@@ -255,7 +272,7 @@ def cv(bandwidths: Any, kernel: Any, degree: Any, folds: Any, *, regression: boo
 
 
 def sample(kernel: KernelOptions, size: Any, bounds: Any, seed: Any) -> Plan:
-    size = checks.whole(size, "size", 0, limits.RESULT_ROWS)
+    size, bounds = checks.whole(size, "size", 0, limits.RESULT_ROWS), checks.snapshot(bounds)
     seed = int.from_bytes(os.urandom(8)) if seed is None else checks.whole(seed, "seed", 0, 2**64 - 1)
 
     def estimator(context: Context) -> Sample:

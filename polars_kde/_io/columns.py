@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, KeysView, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
@@ -73,17 +74,23 @@ class Columns:
     ) -> tuple[Columns, list[AnyFrame]]:
         """The columns; and each part cut down to them, under their labels and in common dtypes."""
         listed = roles.listed()
-        chosen = [_select(part, listed) for part in parts]  # type: ignore[type-var]
+        chosen = []
+        for index, part in enumerate(parts):
+            with naming_part(index, len(parts), KdeError):
+                chosen.append(_select(part, listed))  # type: ignore[type-var]
         frames: list[AnyFrame] = [frame for frame, _ in chosen]
         names, schemas = chosen[0][1], [frame.collect_schema() for frame in frames]
         if any(other != names for _, other in chosen[1:]):
             raise KdeError("a selector picks different columns in different parts; name the columns instead")
+        for role in ("x", *_SINGLE):
+            if role in listed and all(role != found for found, _ in names):
+                raise KdeError(f"`{role}` selects no column")
         schema = schemas[0]
         if any(other != schema for other in schemas[1:]):
-            try:
-                schema = pl.concat([pl.DataFrame(schema=other) for other in schemas], how="vertical_relaxed").schema
-            except pl.exceptions.PolarsError as error:
-                raise KdeError(f"the parts have dtypes that do not go together: {error}") from error
+            schema = pl.Schema(
+                (label, _common_dtype(name, [other[label] for other in schemas]))
+                for label, (_, name) in zip(schema, names, strict=True)
+            )
             frames = [frame.cast(dict(schema)) for frame in frames]  # type: ignore[arg-type]
         columns = cls(
             tuple(
@@ -118,8 +125,6 @@ class Columns:
         return self.by_value and not (len(self["x"]) == 1 and self["x"][0].dtype.is_float())
 
     def _check(self) -> None:
-        if not self["x"]:
-            raise KdeError("`x` selects no column")
         for role in _SINGLE:
             if len(self[role]) > 1:
                 raise KdeError(f"`{role}` takes one column, but got {[column.name for column in self[role]]}")
@@ -129,6 +134,30 @@ class Columns:
             raise KdeError(f"{twice!r} names two of the columns in `by` and `x`; drop one, or rename it with `alias`")
         for column in self.used:
             _check_dtype(column, by_value=self.by_value, several=len(self["x"]) > 1)
+
+
+@contextmanager
+def naming_part(index: int, n_parts: int, *errors: type[Exception]) -> Iterator[None]:
+    """Say which of several parts failed to be read, or raised one of `errors`."""
+    caught: tuple[type[Exception], ...] = (OSError, pl.exceptions.PolarsError, *errors)
+    try:
+        yield
+    except caught as error:
+        if n_parts == 1:
+            raise
+        raise KdeError(f"part {index} (counting from 0) could not be read: {error}") from error
+
+
+def _common_dtype(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
+    """Polars would also turn numbers into text, or dates into numbers, to stack them."""
+    present = list(dict.fromkeys(dtype for dtype in dtypes if dtype != pl.Null))
+    problem = f"column {name!r} is {' or '.join(map(str, present))} in different parts; cast it to one dtype"
+    if len({(dtype in _CATEGORICAL, dtype.is_temporal()) for dtype in present}) > 1:
+        raise KdeError(problem)
+    try:
+        return pl.concat([pl.DataFrame(schema={"": dtype}) for dtype in dtypes], how="vertical_relaxed").dtypes[0]
+    except pl.exceptions.PolarsError as error:
+        raise KdeError(problem) from error
 
 
 def _check_dtype(column: Used, *, by_value: bool, several: bool) -> None:

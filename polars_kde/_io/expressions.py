@@ -8,20 +8,36 @@ from functools import partial
 import polars as pl
 
 from polars_kde._io.columns import Column, Roles
+from polars_kde._io.units import Axis
 from polars_kde.exceptions import KdeError
 
 Compute = Callable[[pl.DataFrame, Roles], pl.Series]
 
 
-def map_roles(roles: Roles, own: str, compute: Compute, dtype: pl.DataType | None, *, scalar: bool) -> pl.Expr:
-    """An expression that evaluates the columns in `roles` and hands them to `compute`. It is named after role `own`."""
+def map_roles(roles: Roles, own: str, compute: Compute, *, scalar: bool) -> pl.Expr:
+    """The floats that `compute` gives for the columns in `roles`. The expression is named after role `own`."""
     listed = roles.listed()
     (subject,) = listed.pop(own)
     others = {role: columns for role, columns in listed.items() if columns}
     # A struct keeps a selector's columns together. Each has its own, as two expressions may share a name.
     packed = [pl.struct(_literal(column)) for columns in others.values() for column in columns]
     owners = [own, *(role for role, columns in others.items() for _ in columns)]
-    return pl.map_batches([_literal(subject), *packed], partial(_call, owners, compute), dtype, returns_scalar=scalar)
+    return pl.map_batches(
+        [_literal(subject), *packed], partial(_call, owners, compute), pl.Float64, returns_scalar=scalar
+    )
+
+
+def as_width(floats: pl.Expr, x: pl.Expr) -> pl.Expr:
+    """One value, in the dtype that a bandwidth for x has.
+
+    Polars learns a dtype by calling the function on made-up rows and hides its errors, so this step is kept apart.
+    """
+
+    def convert(inputs: Sequence[pl.Series]) -> pl.Series:
+        width, axis = inputs[0], Axis(inputs[1].name, inputs[1].dtype)
+        return width.cast(pl.Int64).cast(axis.width_dtype) if axis.temporal else width
+
+    return pl.map_batches([floats, x.first()], convert, is_elementwise=True)
 
 
 def _literal(column: Column) -> pl.Expr:

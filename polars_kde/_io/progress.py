@@ -8,10 +8,14 @@ import time
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, NoReturn
 
+import polars as pl
+
 if TYPE_CHECKING:
     from tqdm import tqdm
 
 QUIET_SECONDS = 2.0
+_POLL_SECONDS = 0.2
+_TRIVIAL_QUERY = pl.LazyFrame({"a": [0]}).select(pl.col("a") + 1)
 
 
 class Progress:
@@ -21,6 +25,9 @@ class Progress:
         self.name, self.rows = name, 0
         self.bar: tqdm[NoReturn] | None = None
         self.lock, self.closed = threading.Lock(), False
+        # Python delivers Ctrl-C to the main thread only, and Polars may run an expression on another. There, any query
+        # raises KeyboardInterrupt once Polars has seen the signal.
+        self.poll_at = float("inf") if threading.current_thread() is threading.main_thread() else 0.0
         if wanted is None:
             watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
             self.show_at = time.monotonic() + (QUIET_SECONDS if watched else float("inf"))
@@ -30,6 +37,9 @@ class Progress:
     def advance(self, rows: int) -> None:
         if self.closed:  # the call has ended, by an error or by Ctrl-C, and this thread is still at work
             raise CancelledError
+        if time.monotonic() >= self.poll_at:
+            self.poll_at = time.monotonic() + _POLL_SECONDS
+            _TRIVIAL_QUERY.collect(engine="in-memory")  # streaming would start other groups on this stack
         with self.lock:
             self.rows += rows
             if self.bar is not None:

@@ -26,13 +26,14 @@ def looks_like_duration(text: str) -> bool:
 
 def nanoseconds(value: timedelta | np.timedelta64 | str, argument: str) -> Fraction:
     if isinstance(value, np.timedelta64):
-        return Fraction(int(value.astype("timedelta64[ns]").astype(np.int64)))
+        unit, steps = np.datetime_data(value.dtype)
+        value = f"{int(value.astype(np.int64)) * steps}{unit.lower() if unit in 'DW' else unit}"
     if isinstance(value, timedelta):
         return Fraction(value // timedelta(microseconds=1) * 1000)
     parts = _DURATION_PART.findall(value)
     if "".join(number + unit for number, unit in parts) != value or any(unit not in _NANOSECONDS for _, unit in parts):
         raise KdeError(
-            f"`{argument}` must be a positive duration such as '7d' or '1h30m', in units of ns, us, ms, s, m, h, d or w "
+            f"`{argument}` must be a positive duration such as '7d' or '1h30m', in ns, us, ms, s, m, h, d or w "
             f"(months and years have no fixed length), or a number that is not in quotes; got {value!r}"
         )
     return sum((Fraction(number) * _NANOSECONDS[unit] for number, unit in parts), Fraction(0))
@@ -65,7 +66,10 @@ class Axis:
         """The range of ticks that the dtype can show, if it is temporal."""
         if not self.temporal:
             return None
-        return (0, _NANOSECONDS["d"] - 1) if self.dtype == pl.Time else (-np.inf, np.inf)
+        if self.dtype == pl.Time:
+            return 0, _NANOSECONDS["d"] - 1
+        most = 2**31 - 1 if self.dtype == pl.Date else 2**63 - 2**12  # with room for a float's rounding
+        return float(-most - self.origin), float(most - self.origin)
 
     @property
     def point_dtype(self) -> pl.DataType:
@@ -99,11 +103,7 @@ class Axis:
     def given(self, values: Any, argument: str, *, finite: bool = True) -> Array:
         """Values that the caller gave in x's units."""
         try:
-            series = (
-                values
-                if isinstance(values, pl.Series)
-                else pl.Series(values if isinstance(values, np.ndarray) else list(values), strict=False)
-            )
+            series = _as_series(values)
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise KdeError(
                 f"`{argument}` must be a sequence of values of column {self.name!r}; got {values!r}"
@@ -125,12 +125,15 @@ class Axis:
             series = series.cast(pl.Datetime("ms")).dt.replace_time_zone(zone)
         if series.dtype.base_type() != self.dtype.base_type():
             raise KdeError(
-                f"`{argument}` must hold {self.dtype.base_type()} values, as column {self.name!r} does; got {series.dtype}"
+                f"`{argument}` must hold {self.dtype.base_type()} values, as column {self.name!r} does; "
+                f"got {series.dtype}"
             )
         if (getattr(series.dtype, "time_zone", None) is None) != (zone is None):
             needed = "no time zone" if zone is None else f"a time zone, such as {zone!r}"
             raise KdeError(f"the values in `{argument}` must have {needed}, like column {self.name!r}")
-        return series.cast(self.dtype)
+        if (cast := series.cast(self.dtype, strict=False)).null_count():
+            raise KdeError(f"`{argument}` has a value outside the range of column {self.name!r}, which is {self.dtype}")
+        return cast
 
     def width(self, value: Any, argument: str) -> float:
         """A bandwidth that the caller gave."""
@@ -145,12 +148,26 @@ class Axis:
         if not self.temporal:
             return float_series(floats + self.origin if self.origin else floats)
         ticks = float_series(np.rint(floats) % _NANOSECONDS["d"] if self.dtype == pl.Time else np.rint(floats))
-        return (ticks.cast(pl.Int64, strict=False) + self.origin).cast(self.dtype, strict=False)
+        if self.origin:  # the distance from it can be twice what Int64 holds
+            ticks = ticks.cast(pl.Int128, strict=False) + pl.Series([self.origin], dtype=pl.Int128)
+        return ticks.cast(pl.Int64, strict=False).cast(self.dtype, strict=False)
 
     def widths(self, floats: Array) -> pl.Series:
         if (resolution := self.width_resolution) is None:
             return float_series(floats)
         return float_series(np.rint(floats / resolution)).cast(pl.Int64, strict=False).cast(self.width_dtype)
+
+
+def _as_series(values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    if len(values) and isinstance(values[0], np.datetime64 | np.timedelta64):
+        values = np.asarray(values)
+        unit = np.datetime_data(values.dtype)[0]
+        if unit not in ("ms", "us", "ns"):  # Polars reads only these, and days as dates
+            is_date = values.dtype.kind == "M" and unit in "YMWD"
+            values = values.astype(f"{values.dtype.kind}8[{'D' if is_date else 'ms'}]")
+    return pl.Series(values if isinstance(values, np.ndarray) else list(values), strict=False)
 
 
 def as_floats(values: pl.Series) -> Array:
