@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from polars_kde._core.caching import cached
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -99,20 +100,20 @@ class Runs:
     def __len__(self) -> int:
         return len(self.first)
 
-    @cached_property
+    @cached
     def sizes(self) -> Array:
         return differences(self.starts)
 
-    @cached_property
+    @cached
     def last(self) -> Array:
         return self.starts[1:] - 1
 
-    @cached_property
+    @cached
     def owner(self) -> Array:
         """The run of each element."""
         return self.repeat(np.arange(len(self)))
 
-    @cached_property
+    @cached
     def rank(self) -> Array:
         """The place of each element in its run."""
         rank: Array = np.arange(self.starts[-1]) - self.repeat(self.first)
@@ -143,6 +144,19 @@ class Runs:
         if len(self.first) > 1:
             total -= self.repeat(total[self.first] - values[self.first])
         return total
+
+    def sort(self, values: Array) -> Array:
+        """Finite values, sorted within each run."""
+        if len(self.first) == 1:
+            return np.sort(values)
+        longest = int(self.sizes.max())
+        if longest * len(self.first) > 4 * len(values):
+            return values.take(order_within(self.owner, values))
+        real = np.arange(longest) < self.sizes[:, None]
+        padded = np.full(real.shape, np.inf)
+        padded[real] = values
+        padded.sort(axis=1)
+        return np.asarray(padded[real])
 
     def argmax(self, values: Array) -> Array:
         """The position, in the whole array, of the first largest value of each run."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.caching import cached
 from polars_kde._core.profile import Profile
 from polars_kde._core.search import Edges
 
@@ -56,20 +56,20 @@ class Bins:
         keep = keep[owner[keep].argsort(kind="stable")]
         return Bins(np.append(self.edges, others.edges)[keep], Runs.of_equal(owner[keep]))
 
-    @cached_property
+    @cached
     def runs(self) -> Runs:
         """The bins of each group."""
         return Runs(self.edge_runs.starts - np.arange(len(self.edge_runs) + 1))
 
-    @cached_property
+    @cached
     def left(self) -> Array:
         return np.delete(self.edges, self.edge_runs.last)
 
-    @cached_property
+    @cached
     def right(self) -> Array:
         return np.delete(self.edges, self.edge_runs.first)
 
-    @cached_property
+    @cached
     def middle(self) -> Array:
         return self.left / 2 + self.right / 2
 

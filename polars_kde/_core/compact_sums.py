@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, chunks, order_within
-from polars_kde._core.expansion import expand
+from polars_kde._core.expansion import evaluate, expand
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block, Totals
@@ -55,11 +55,7 @@ class CompactSums(KernelSums):
             far_left = np.array([self.request.terms[position].shapes[0].far_left for position in positions])
             for piece in chunks(len(points), 2**11):
                 near, t = running.between(bounds[piece]), cuts.t[piece]
-                polynomials = self.expansion.matrices[value] @ near.reshape(len(t), -1).T
-                result = np.zeros((len(positions), len(t)))
-                for coefficients in polynomials.reshape(-1, len(positions), len(t))[::-1]:
-                    result *= t
-                    result += coefficients
+                result = evaluate(self.expansion.polynomials(value, near.reshape(len(t), -1)), None, t)
                 if far_left.any():
                     before = np.column_stack([group_start[points.group[piece]], bounds[piece, 0]])
                     result += far_left[:, None] * running.between(before)[:, 0, 0]

@@ -66,11 +66,17 @@ class Density(KernelMethod):
         bounds = support.forward(support.bounds)[..., None]
         margin = kernel.reach * _marginal(widest, kernel.compact)
         ends = np.maximum(profile.low - margin, bounds[0]), np.minimum(profile.high + margin, bounds[1])
-        if len(narrowest) > 1:
-            return points_over_rows(where, profile, _marginal(narrowest, kernel.compact), ends)
         if where.whole:
             ends = np.maximum(np.floor(ends[0]), bounds[0]), np.minimum(np.ceil(ends[1]), bounds[1])
-        axis = density_axis(profile, narrowest[0, 0], kernel, (ends[0][0], ends[1][0]), where.size, sums)
+        h = _marginal(narrowest, kernel.compact)
+
+        def marginal_axis(column: int) -> Points:
+            bandwidths, span = (h[column], margin[column] / kernel.reach), (ends[0][column], ends[1][column])
+            return density_axis(profile.column(column), bandwidths, kernel, span, where.size, sums)
+
+        if len(h) > 1:
+            return points_over_rows(where, profile, h, (ends, marginal_axis))
+        axis = marginal_axis(0)
         if support.log:
             axis = Points(axis.runs, np.exp(axis.x).clip(*support.bounds[:, 0]))
         return choose_points(where, profile, lambda _: axis)

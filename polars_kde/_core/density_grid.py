@@ -16,17 +16,26 @@ from polars_kde._core.terms import KernelSums, Value
 _EVEN_IS_ENOUGH = 0.025  # the error, as a share of the peak or of the area, up to which the even grid is kept
 _GOOD_ENOUGH = 0.002  # the error at which a placed grid stops taking points
 _ROUNDS = 40
+_NODES_PER_H = {False: 2, True: 8}  # by whether the kernel is compact
+_GRAIN = 2.0**-20  # heights are rounded to this, so that no choice depends on the order in which rows were added up
 
 
 def density_axis(
-    profile: Profile, h: Array, kernel: Kernel, ends: tuple[Array, Array], size: int, sums: KernelSums | None = None
+    profile: Profile,
+    bandwidths: tuple[Array, Array],
+    kernel: Kernel,
+    ends: tuple[Array, Array],
+    size: int,
+    sums: KernelSums | None = None,
 ) -> Points:
-    """At most `size` points between `ends` for the first column. Gaussian `sums` at this h save a pass."""
-    low, high = ends
+    """At most `size` points between `ends` for the first column, for curves from the narrowest to the widest h.
+
+    Gaussian `sums` at the narrowest save a pass.
+    """
+    (low, high), (h, widest) = ends, bandwidths
     points = even_grid(low, high, size)
     # At this step even a lone row's bump is drawn within 4% of its height.
-    nodes_per_h = 8 if kernel.compact else 2
-    doubtful = (high - low) / max(size - 1, 1) > 1.1 * h / nodes_per_h
+    doubtful = (high - low) / max(size - 1, 1) > 1.1 * h / _NODES_PER_H[kernel.compact]
     if size < 4 or not doubtful.any():
         return points
     if isinstance(sums, GaussianSums):
@@ -35,45 +44,74 @@ def density_axis(
         lattice = Lattice.over(profile, h / 8 if kernel.compact else h)
         weight, place = cell_means(profile.rows.fold(CellMoments(lattice, [Value()], (1, 2, 2))).totals[Value()])
     groups = doubtful.nonzero()[0]
-    curve = _Curve(lattice, weight * doubtful[lattice.cells.repeat(lattice.group)], place, kernel, groups, ends)
+    group, x, height, after_gap = _rough_density(
+        lattice, weight * doubtful[lattice.cells.repeat(lattice.group)], place, kernel
+    )
+    curve = _Curve(
+        Runs.of_equal(group), x, height, after_gap, (low[groups], high[groups]), widest[groups] * kernel.reach
+    )
     unresolved = curve.error_of_even_grid(size) > _EVEN_IS_ENOUGH
     if not unresolved.any():
         return points
     return replace_groups(points, groups[unresolved], distinct(curve.placed_grid(size, unresolved)))
 
 
+def _rough_density(lattice: Lattice, weight: Array, place: Array, kernel: Kernel) -> tuple[Array, Array, Array, Array]:
+    """The group, x and height of nodes around the occupied cells; and which nodes follow a gap."""
+    per_h = _NODES_PER_H[kernel.compact]
+    # A compact kernel's nodes avoid its ends, and `side` nodes on each side of a cell reach past them.
+    per_cell, side, shift = (1, 10, 0.4) if kernel.compact else (2, 8, 0.0)
+    cell = (weight > 0).nonzero()[0]
+    island, position = lattice.cells.owner[cell], (lattice.cells.rank[cell] + place[cell]) * per_cell - shift
+    centre = np.floor(position + 0.27)  # rounded data puts positions on round numbers
+
+    # Each cell adds the nodes that the previous one did not reach.
+    advance = np.full(len(cell), np.inf)
+    np.subtract(centre[1:], centre[:-1], out=advance[1:], where=island[1:] == island[:-1])
+    added = Runs.of_sizes(np.minimum(advance, 2 * side + 1).astype(np.intp))
+    node = added.repeat(centre + side + 1 - added.sizes) + added.rank
+    steps = np.arange(-side, side + 1)
+    bumps = weight[cell, None] * kernel.shape((steps + (centre - position)[:, None]) / per_h)
+    height = sum_by(((added.last - side)[:, None] + steps).ravel(), bumps.ravel(), len(node))
+
+    after_gap = np.zeros(len(node), bool)
+    after_gap[added.first[advance > 2 * side + 1]] = True
+    island = added.repeat(island)
+    return (
+        lattice.group[island],
+        lattice.low[island] + (node + shift) * (lattice.width[island] / per_cell),
+        height,
+        after_gap,
+    )
+
+
+def _grained(values: Array) -> Array:
+    return np.asarray(np.rint(values / _GRAIN) * _GRAIN)
+
+
 class _Curve:
-    """A rough density on nodes around the occupied cells, as a share of its peak. It is 0 between them."""
+    """A rough density on nodes, as a share of its peak."""
 
     def __init__(
-        self, lattice: Lattice, weight: Array, place: Array, kernel: Kernel, groups: Array, ends: tuple[Array, Array]
+        self, runs: Runs, x: Array, height: Array, after_gap: Array, ends: tuple[Array, Array], reach: Array
     ) -> None:
-        per_cell, per_h = (1, 8) if kernel.compact else (2, 2)
-        side = 9 if kernel.compact else 8  # nodes on each side of a cell, out to where the kernel has died away
-        cell = (weight > 0).nonzero()[0]
-        island, position = lattice.cells.owner[cell], (lattice.cells.rank[cell] + place[cell]) * per_cell
-        centre = np.floor(position + 0.25)  # rounded data puts positions on whole and half numbers
-
-        # Each cell adds the nodes that the previous one did not reach.
-        fresh = np.append(True, island[1:] != island[:-1])
-        added = Runs.of_sizes(
-            np.where(fresh, 2 * side + 1, np.diff(centre, prepend=0).clip(0, 2 * side + 1)).astype(np.intp)
-        )
-        node = added.repeat(centre + side + 1 - added.sizes) + added.rank
-        steps = np.arange(-side, side + 1)
-        bumps = weight[cell, None] * kernel.shape((steps + (centre - position)[:, None]) / per_h)
-        height = sum_by(((added.last - side)[:, None] + steps).ravel(), bumps.ravel(), len(node))
-
-        island = added.repeat(island)
-        group = lattice.group[island]
-        x = (lattice.low[island] + node * (lattice.width[island] / per_cell)).clip(ends[0][group], ends[1][group])
-        self.runs = Runs.of_equal(group)
-        x[self.runs.first], x[self.runs.last] = ends[0][groups], ends[1][groups]
-        self.x, self.group = x, self.runs.owner
-        # Rounding makes every later choice the same, in whatever order the rows were added up.
-        self.height = np.rint(height / self.runs.spread(self.runs.max(height)) * 2**20) / 2**20
-        gap = np.append(0, x[1:] - x[:-1]) * (self.runs.rank > 0)
-        self.gap = gap / self.runs.spread(np.maximum(self.runs.sum(gap * self._with_previous(self.height)), 1e-300))
+        self.runs, self.group = runs, runs.owner
+        self.height = np.maximum(_grained(height / runs.spread(runs.max(height))), _GRAIN)
+        # However low a point is, a line from it across a long gap has area. So only the nodes beside a gap count as 0,
+        # and they move out to where that is true.
+        after_gap[runs.first] = False
+        after = after_gap.nonzero()[0]
+        move = np.minimum((x[after] - x[after - 1]) / 3, 3 * reach[self.group[after]])
+        x[after] -= move
+        x[after - 1] += move
+        self.height[after] = self.height[after - 1] = 0
+        low, high = runs.spread(ends[0]), runs.spread(ends[1])
+        self.x = x = np.minimum(np.maximum(x, low), high)
+        x[runs.first], x[runs.last] = ends
+        # A bound bends the curve in ways that the rough one does not show.
+        self.near_end = (np.minimum(x - low, high - x) < 0.7 * runs.spread(reach)) & (self.height > 0.1)
+        gap = np.append(0, x[1:] - x[:-1]) * (runs.rank > 0)
+        self.gap = gap / runs.spread(np.maximum(runs.sum(gap * self._with_previous(self.height)), 1e-300))
 
     @staticmethod
     def _with_previous(values: Array) -> Array:
@@ -99,6 +137,7 @@ class _Curve:
         running = runs.cumsum(np.rint(bend * 2**12))
         seeds = np.floor(running * (0.6 * (size - 4)) / runs.spread(np.maximum(running[runs.last], 1)))
         chosen = np.append(True, seeds[1:] != seeds[:-1])
+        chosen |= self.near_end & runs.spread(runs.sum(self.near_end) <= 0.3 * (size - 4))
         chosen[runs.first] = chosen[runs.last] = True
         for _ in range(_ROUNDS):
             knots = chosen.nonzero()[0]
@@ -108,10 +147,10 @@ class _Curve:
             miss = np.abs(
                 stretches.repeat(height[knots]) + stretches.repeat(slope) * (x - stretches.repeat(x[knots])) - height
             )
-            miss = np.rint(miss * 2**20) / 2**20
+            miss = _grained(miss)
             area = stretches.sum(np.append((self.gap * self._with_previous(miss))[1:], 0))
             # Errors in area add up over the stretches, so they count for more.
-            score = np.rint(np.maximum(stretches.max(miss), 4 * area) * 2**20) / 2**20
+            score = _grained(np.maximum(stretches.max(miss), 4 * area))
             group = self.group[knots]
             in_group = Runs.of_equal(group)
             worst = (score > _GOOD_ENOUGH) & (score >= in_group.spread(in_group.max(score)) / 4) & wanted[group]

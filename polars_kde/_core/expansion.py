@@ -9,35 +9,60 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from polars_kde._core.arrays import Array
+from polars_kde._core.arrays import Array, chunks
 from polars_kde._core.terms import Request, Value
 
 _NODES = 36
+_MOST_TERMS_BY_HORNER = 9  # with more, one small matrix product for each point is faster
 _ROUNDING = 2e-14  # what adding up the moments can lose, relative to a shape's size on a pair of cells
 # Squared shapes feed only standard errors, which are a small share of the estimate wherever many rows are near.
-_LOOSER_SQUARES = 4
+_LOOSER_SQUARES = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
     order: int  # moments in s, and coefficients in t
     positions: dict[Value, list[int]]  # of each value's terms
-    matrices: dict[Value, Array]  # (order in t × terms, pieces × order in s)
+    # Their product, (pieces × order in s, order in t × terms), takes the moments around a point to its polynomials.
+    factors: dict[Value, list[Array]]
     error: Array  # (2, pieces): the most that a unit of w, or of w², in a piece can add to the error
     # For each k, (2, pieces): the same when the rows keep only k moments in a cell of full width. It falls with the
     # k-th power of the width.
     truncation: dict[int, Array]
     allowed: Array  # (2,): the errors that the tolerance allows
 
+    def polynomials(self, value: Value, moments: Array) -> Array:
+        """(cells, order, terms) from the moments (cells, pieces × order) around each cell."""
+        return reduce(np.matmul, self.factors[value], moments).reshape(len(moments), self.order, -1)
+
     def subdivisions(self, moments: int) -> int:
         """Into how many fine cells to cut a cell, so that this many moments are enough."""
         excess = (self.truncation[moments].max(axis=1) / self.allowed).max()
         return 1 << max(0, math.ceil(math.log2(excess) / moments))
+
+
+def evaluate(polynomials: Array, cell: Array | None, t: Array) -> Array:
+    """(terms, points) from the polynomials (cells, order, terms) of each point's cell, or of each point."""
+    order, terms = polynomials.shape[1:]
+    values = np.empty((terms, len(t)))
+    if cell is None or terms > _MOST_TERMS_BY_HORNER:
+        for piece in chunks(len(t), max(2**6, 2**16 // (order * terms))):
+            own = polynomials[piece] if cell is None else polynomials.take(cell[piece], axis=0)
+            values[:, piece] = (np.vander(t[piece], order, increasing=True)[:, None] @ own)[:, 0].T
+        return values
+    by_power = np.ascontiguousarray(polynomials.transpose(1, 2, 0))
+    for piece in chunks(len(t), 2**15 // terms):
+        index, place, value = cell[piece], t[piece], values[:, piece]
+        by_power[-1].take(index, axis=1, out=value, mode="clip")
+        for coefficients in by_power[-2::-1]:
+            value *= place
+            value += coefficients.take(index, axis=1, mode="clip")
+    return values
 
 
 @lru_cache(maxsize=256)
@@ -53,7 +78,7 @@ def expand(request: Request, width: float, pieces: tuple[tuple[int, bool], ...])
     magnitude = np.where(np.abs(series) > 2e-15 * size[..., None, None], np.abs(series), 0)
     rest = np.array([magnitude.sum(axis=(2, 3)) - magnitude[..., :k, :k].sum(axis=(2, 3)) for k in range(_NODES + 1)])
 
-    squared = np.array([term.value.squared for term in request.terms])
+    squared = request.squares
     peak = np.array([np.abs(shape(np.linspace(-4, 4, 257))).max() for shape in shapes])
     allowed = request.tolerance * peak * np.where(squared, _LOOSER_SQUARES, 1)
     order = max(
@@ -70,14 +95,25 @@ def expand(request: Request, width: float, pieces: tuple[tuple[int, bool], ...])
         truncation[k] = by_weighting(2 * steepest / (math.factorial(k) * 2**k))
 
     powers = _powers_of_series(order)
-    monomials = powers @ series[..., :order, :order] @ powers.T
     positions = request.by_source()
-    matrices = {
-        value: monomials[terms].transpose(3, 0, 1, 2).reshape(order * len(terms), -1)
-        for value, terms in positions.items()
-    }
+    factors = {value: _factors(series[terms, :, :order, :order], powers) for value, terms in positions.items()}
     error = by_weighting(np.maximum(rest[order], 0) + _ROUNDING * size)
-    return Expansion(order, positions, matrices, error, truncation, np.maximum(by_weighting(allowed), 1e-300))
+    return Expansion(order, positions, factors, error, truncation, np.maximum(by_weighting(allowed), 1e-300))
+
+
+def _factors(series: Array, powers: Array) -> list[Array]:
+    """One matrix; or two thin ones, where the terms are so alike that this saves work, as u^k·K(u) are."""
+    terms, pieces, order, _ = series.shape
+    matrix = series.transpose(1, 2, 3, 0).reshape(pieces, order, -1)
+    # Each piece on its own scale, so that the far ones keep their relative accuracy.
+    scaled = matrix / np.maximum(np.abs(matrix).max(axis=(1, 2), keepdims=True), 1e-300)
+    _, strengths, directions = np.linalg.svd(scaled.reshape(pieces * order, -1), full_matrices=False)
+    directions = directions[: max(1, np.count_nonzero(strengths > _ROUNDING))]
+    if len(directions) * (pieces + terms) > 0.7 * pieces * order * terms:
+        directions = np.eye(order * terms)
+    first = (powers @ matrix @ directions.T).reshape(pieces * order, -1)
+    second = (powers @ directions.reshape(-1, order, terms)).reshape(len(directions), -1)
+    return [first, second] if len(directions) < order * terms else [first @ second]
 
 
 def _powers_of_series(order: int) -> Array:

@@ -8,24 +8,24 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from polars_kde._core.arrays import Array, Runs, chunks
-from polars_kde._core.expansion import Expansion, expand
+from polars_kde._core.expansion import Expansion, evaluate, expand
 from polars_kde._core.lattice import ISLAND_GAP, CellMoments, Lattice, as_block
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.terms import KernelSums, Request, Sums, Value
 
 _MOST_FINE_MOMENTS = 2**22  # 32 MB
-_TARGETS_AT_ONCE = 2**10
+_TARGETS_AT_ONCE = 2**8
 
 
 @cache
-def _reach(request: Request) -> tuple[int, float]:
+def _reach(request: Request) -> tuple[int, Array]:
     """How many cells, each one bandwidth wide, to visit on each side; and the most that a farther row can add."""
     u = np.arange(5.0, ISLAND_GAP // 2)
-    rest = np.max([np.abs(term.shapes[0](u)) for term in request.terms], axis=0)
+    rest = np.array([np.abs(term.shapes[0](u)) for term in request.terms])
     # There can be a great many more rows beyond the reach than within it.
-    reach = int(np.argmax(np.append(rest[:-1] <= request.tolerance * 3e-5, True)))
-    return int(u[reach]), float(rest[reach])
+    reach = int(np.argmax(np.append(rest.max(axis=0)[:-1] <= request.tolerance * 3e-4, True)))
+    return int(u[reach]), np.array([[rest[request.squares == kind, reach].max(initial=0)] for kind in (False, True)])
 
 
 def _plan(expansion: Expansion, lattice: Lattice) -> tuple[int, int, int]:
@@ -86,19 +86,26 @@ class GaussianSums(KernelSums):
         number[targets] = np.arange(len(targets))
         target = number.take(start)
 
-        values, slack = np.empty((len(self.request.terms), len(points))), np.zeros((2, len(targets)))
+        terms = self.request.terms
+        polynomials, slack = np.empty((len(targets), order, len(terms))), np.zeros((2, len(targets)))
+        column, placed = 0, []
         for value, positions in self.expansion.positions.items():
-            windows, matrix = self._windows(self.padded[value]), self.expansion.matrices[value]
-            polynomials = np.empty((len(matrix), len(targets)))
+            windows, columns = self._windows(self.padded[value]), slice(column, column := column + len(positions))
             kinds = [kind for kind in (0, 1) if self.request.source(Value(bool(kind))) == value]
+            placed += positions
             for piece in chunks(len(targets), _TARGETS_AT_ONCE):
                 near = windows[targets[piece]]
-                polynomials[:, piece] = matrix @ near.T
+                polynomials[piece, :, columns] = self.expansion.polynomials(value, near)
                 if kinds:
                     slack[kinds, piece] = self.error[kinds] @ near[:, ::order].T
-            _evaluate(polynomials.reshape(order, len(positions), -1), target, t, values, positions)
+        values = evaluate(polynomials, target, t)
+        if placed != sorted(placed):
+            values = values.take(np.argsort(placed), axis=0)
+        for value, positions in self.expansion.positions.items():
             self._add_far_left(value, positions, start, points, values)
-        return Sums(values, slack.take(target, axis=1) + points.spread(self.floor))
+        slack = slack.take(target, axis=1)
+        slack += points.spread(self.floor)
+        return Sums(values, slack)
 
     def _add_far_left(self, value: Value, positions: list[int], start: Array, points: Points, values: Array) -> None:
         """Cumulative shapes count the rows to the left of the window in full."""
@@ -116,14 +123,3 @@ class GaussianSums(KernelSums):
 def cell_means(moments: Array) -> tuple[Array, Array]:
     weight = moments[:, 0]
     return weight, np.where(weight > 0, moments[:, 1] / weight + 1, 1) / 2
-
-
-def _evaluate(polynomials: Array, target: Array, t: Array, out: Array, positions: list[int]) -> None:
-    """Horner's rule for polynomials (order, terms, targets), a cache-sized piece of the points at a time."""
-    for piece in chunks(len(t), max(2**9, 2**15 // len(positions))):
-        index, place = target[piece], t[piece]
-        value = polynomials[-1].take(index, axis=1)
-        for coefficients in polynomials[-2::-1]:
-            value *= place
-            value += coefficients.take(index, axis=1)
-        out[positions, piece] = value

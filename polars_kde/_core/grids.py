@@ -79,24 +79,30 @@ def settle_shared(where: Where, profile: Profile, notes: Array, choose: Callable
 
 
 def points_over_rows(
-    where: Where, profile: Profile, detail: Array | None = None, ends: tuple[Array, Array] | None = None
+    where: Where,
+    profile: Profile,
+    detail: Array | None = None,
+    surface: tuple[tuple[Array, Array], Callable[[int], Points]] | None = None,
 ) -> Points:
-    """The points of a regression or a surface. The default grid spans `ends`, or else the rows.
+    """The points of a regression or a surface. A default axis is even, unless that would step over the rows.
 
-    `detail` (columns, groups) is the width over which the curve can bend, if that is known.
+    `detail` (columns, groups) is the width over which the curve can bend, if that is known. A density's `surface` has
+    its own ends, and its own way to place an uneven axis.
     """
 
     def axis(column: int) -> Points:
-        low, high = (end[column] for end in ends or (profile.low, profile.high))
-        points = even_grid(low, high, where.size)
-        step = (high - low) / max(where.size - 1, 1)
-        if where.size <= 2 or (detail is not None and (step <= detail[column]).all()):
+        low, high = (end[column] for end in (surface[0] if surface else (profile.low, profile.high)))
+        points, step = even_grid(low, high, where.size), (high - low) / max(where.size - 1, 1)
+        coarse = step > (0 if detail is None else detail[column])
+        if where.size <= 2 or not coarse.any():
             return points
-        table = (profile if profile.census.n_columns == 1 else profile.column(column)).table
-        crowded = _crowded(table, low, step, where.size) & (step > (0 if detail is None else detail[column]))
-        if not len(groups := crowded.nonzero()[0]):
+        table = profile.table_of(column)
+        if not len(groups := (coarse & _crowded(table, low, step, where.size)).nonzero()[0]):
             return points
-        return replace_groups(points, groups, _following_rows(table, low, high, where.size).select(groups))
+        if surface:
+            return replace_groups(points, groups, surface[1](column).select(groups))
+        sparse = np.full(len(low), np.inf) if detail is None else detail[column]
+        return replace_groups(points, groups, _following_rows(table, (low, high), sparse, where.size).select(groups))
 
     return choose_points(where, profile, axis)
 
@@ -111,19 +117,19 @@ def _crowded(table: Table, low: Array, step: Array, size: int) -> Array:
     return np.asarray(most > np.maximum(rows * min(CROWDED_STEP / size, 0.6), 4) + 2 * np.sqrt(rows / size))
 
 
-def _following_rows(table: Table, low: Array, high: Array, size: int) -> Points:
-    """Half the points by the share of rows, and half evenly over the stretches that hold rows."""
-    runs, x = table.runs, table.x
-    rows = np.sqrt(table.count)  # so that a mass point does not take most of them
+def _following_rows(table: Table, ends: tuple[Array, Array], sparse: Array, size: int) -> Points:
+    """Half the points by the rows' density, and half by its root wherever the gaps are shorter than `sparse`."""
+    runs, x, (low, high) = table.runs, table.x, ends
+    rows = np.minimum(table.count, runs.spread(np.ceil(runs.sum(table.count) / 100)))  # a mass point needs only one
     quartiles = x[lines_at(table, rows, QUARTILES)]
-    longest = runs.spread(quartiles[:, 1] - quartiles[:, 0]) / 4
+    longest = runs.spread(np.minimum((quartiles[:, 1] - quartiles[:, 0]) / 4, 2 * sparse))
     gap = np.append(0, x[1:] - x[:-1]) * (runs.rank > 0)
     length, rows = np.minimum(gap, longest), rows * (runs.rank > 0)
 
     def normalised(values: Array) -> Array:
         return np.asarray(values / runs.spread(np.maximum(runs.sum(values), 1e-300)))
 
-    measure = normalised(normalised(length) + normalised(rows))
+    measure = normalised(normalised(np.sqrt(length * rows) * (gap < runs.spread(sparse))) + normalised(rows))
     shares = np.linspace(0, 1, size)
     line = lines_at(table, measure + 1e-300, shares)
     unreached = np.clip((runs.cumsum(measure)[line] - shares) / np.maximum(measure[line], 1e-300), 0, 1)

@@ -128,7 +128,8 @@ class KernelMeans:
     def _direct(self, points: Points) -> Array:
         g = _Products(self.products, points, self.h)
         rows = stand_ins(self.profile, points, self.h, self.factor)
-        totals = rows.fold(_DirectMeans(self._neighbourhoods(points), g, self.errors)).sums
+        near = self._neighbourhoods(points)
+        totals = near.narrow(rows).fold(_DirectMeans(near, g, self.errors)).sums
         return totals[:-1].transpose(1, 2, 0)
 
     def _cluster_variance(self, points: Points, mean: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from polars_kde._core import limits
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.bandwidth.multivariate import invert, whiten_block, whitened
 from polars_kde._core.bandwidth.selection import Smoothing, matrix_notes, select, select_for_all, selection_cost
+from polars_kde._core.caching import cached
 from polars_kde._core.grids import settle_shared
 from polars_kde._core.inference import UNDERSMOOTHING_POWER, Inference
 from polars_kde._core.points import Points, Where
@@ -37,7 +38,7 @@ class Scaled:
             return points
         return replace(points, x=whitened(points.x, points.runs, self.inverse, self.original.x_moments.mean))
 
-    @cached_property
+    @cached
     def volume(self) -> Array:
         """|H|."""
         return np.asarray(self.h.prod(axis=0) if self.inverse is None else np.abs(np.linalg.det(self.matrix.T)))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import polynomial
 
 from polars_kde._core.arrays import Array
+from polars_kde._core.caching import cached
 from polars_kde._core.shapes import Shape
 
 GAUSSIAN_REACH = 3.0  # how far past the data a density is drawn, in bandwidths
@@ -35,11 +35,11 @@ class Kernel:
     def reach(self) -> float:
         return 1.0 if self.compact else GAUSSIAN_REACH
 
-    @cached_property
+    @cached
     def peak(self) -> float:
         return self.shape.right[0]
 
-    @cached_property
+    @cached
     def roughness(self) -> float:
         """R(K) = ∫K²."""
         return self.shape.squared.area()
@@ -47,12 +47,12 @@ class Kernel:
     def moment(self, order: int) -> float:
         return self.shape.times_power(order).area()
 
-    @cached_property
+    @cached
     def per_gaussian(self) -> float:
         """The bandwidth that smooths as much as a Gaussian bandwidth of 1: the ratio of canonical bandwidths."""
         return 1.0 if self is GAUSSIAN else float((self.roughness / self.moment(2) ** 2 / GAUSSIAN.roughness) ** 0.2)
 
-    @cached_property
+    @cached
     def corrected(self) -> Shape:
         """The fourth-order kernel behind robust intervals."""
         second, fourth = self.moment(2), self.moment(4)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, lexical, order_within
+from polars_kde._core.arrays import Array, Runs, lexical
+from polars_kde._core.caching import cached
 from polars_kde._core.expansion import coarsening
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
@@ -41,7 +41,7 @@ class Lattice:
             group = group[order]
         return cls(group, low, high, width[group], float(profile.n.sum()))
 
-    @cached_property
+    @cached
     def cells(self) -> Runs:
         """The cells of each island."""
         return Runs.of_sizes(((self.high - self.low) * (1 / self.width)).astype(np.intp) + 1)
@@ -50,7 +50,7 @@ class Lattice:
     def n_cells(self) -> int:
         return int(self.cells.starts[-1])
 
-    @cached_property
+    @cached
     def _borders(self) -> Edges | None:
         """Halfway between the islands of a group, and past its last one."""
         if len(self.group) == self.group[-1] + 1:
@@ -77,7 +77,7 @@ class _Islands(Summary):
         self.found: list[tuple[Array, Array, Array]] = []
 
     def add(self, block: Block) -> None:
-        x = np.sort(block.x[0]) if len(block.groups) == 1 else block.x[0].take(order_within(block.group, block.x[0]))
+        x = block.runs.sort(block.x[0])
         breaks = np.ones(len(x) + 1, bool)
         breaks[1:-1] = x[1:] - x[:-1] > np.broadcast_to(block.spread(self.gap), len(x))[1:]
         breaks[block.runs.starts] = True

@@ -17,7 +17,7 @@ KNOTS = 1_000
 CONTROL_LEVELS = 1_000  # of all categorical controls together
 SERIES_COEFFICIENTS = 2_000
 SCORED_BANDWIDTHS = 10_000
-FOLDS = 1_000
+FOLDS = 500
 LIGHTEST_WEIGHT = 1e-150  # relative to the heaviest in its group, so that its square is still a float
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.caching import cached
 from polars_kde._core.clusters import cluster_batches
 from polars_kde._core.linalg import inverse_root
 from polars_kde._core.local_model import Fits, LocalModel
@@ -62,6 +63,7 @@ class Anchors:
     def put(self, index: Array, other: Anchors) -> None:
         self.nodes[..., index], self.shift[index], self.radius[index] = other.nodes, other.shift, other.radius
 
+    @cached
     def neighbourhoods(self) -> Neighbourhoods:
         return Neighbourhoods(self.points, self.h, self.radius, round=not self.model.kernel.compact)
 
@@ -94,6 +96,7 @@ class Anchors:
 def fit_directly(profile: Profile, anchors: Anchors, *, variance: bool) -> tuple[Fits, Array]:
     """The fits; and (2, fits, coefficients, points) for the polynomials and for the weights that give the estimates."""
     model, n_points = anchors.model, len(anchors.points)
+    profile = profile.with_rows(anchors.neighbourhoods.narrow(profile.rows))
     gram, kernel_squares = _gram(profile, anchors, None)
     size = model.sizes[-1]
     ridged = gram[:size, :size] * (1 + _RIDGE * np.eye(size)[..., None])
@@ -149,7 +152,7 @@ def _gram(profile: Profile, anchors: Anchors, root: Array | None) -> tuple[Array
 
 class _Gram(Totals):
     def __init__(self, anchors: Anchors, y_centre: Array, root: Array | None) -> None:
-        self.anchors, self.near, self.y_centre, self.root = anchors, anchors.neighbourhoods(), y_centre, root
+        self.anchors, self.near, self.y_centre, self.root = anchors, anchors.neighbourhoods, y_centre, root
         self.sums = np.zeros((len(anchors.points) + 1, (anchors.model.sizes[-1] + 1) ** 2 + 1))
 
     def add(self, block: Block) -> None:
@@ -170,7 +173,7 @@ class _Scores:
     """Each row's part in the error of each fit, for a unit of weight."""
 
     def __init__(self, anchors: Anchors, coefficients: Array, y_centre: Array) -> None:
-        self.anchors, self.near = anchors, anchors.neighbourhoods()
+        self.anchors, self.near = anchors, anchors.neighbourhoods
         self.coefficients, self.y_centre = coefficients, y_centre
 
     def on(self, tiles: Tiles, y: Array, weight: Array | None = None) -> list[Array]:

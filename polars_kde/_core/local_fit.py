@@ -26,8 +26,9 @@ class LocalFit:
         self, profile: Profile, h: Array, model: LocalModel, accuracy: float = ACCURACY, tolerance: float = _TOLERANCE
     ) -> None:
         self.profile, self.h, self.model = profile, h, model
-        self.accuracy = accuracy if len(h) == 1 else max(accuracy, 5e-5)
         self.clustered = model.errors and profile.census.clusters is not None
+        # Several columns promise 1e-4. With clusters the errors are summed directly, and cannot flag a doubtful fit.
+        self.accuracy = accuracy if len(h) == 1 else max(accuracy, 5e-6 if self.clustered else 5e-5)
         self.sandwich = model.errors and not self.clustered
         self.centre, self.sd = profile.y_moments.mean[0], np.sqrt(profile.y_moments.covariance[0, 0])
         request, self.parts = _request(model, self.sandwich, profile.weighted, tolerance)

@@ -65,9 +65,10 @@ def _plan(profile: Profile, h: Array, request: Request) -> _Mesh:
     """The cheapest mesh over all rows; or, if they spread too far, over their middle."""
     d, low, high = len(h), profile.low[:, 0], profile.high[:, 0]
     fine = any(term.value.y_power for term in request.terms)  # a regression amplifies errors
-    options = []
+    plain = all(len(shape.right) == 1 for term in request.terms for shape in term.shapes)
+    error, options = _TAYLOR_ERROR / (1 if plain else 30 if fine and d == 2 else 8), []
     for width in 2.0 ** -np.arange(0, 5, 0.5):
-        corner, error = width * math.sqrt(d) / 2, _TAYLOR_ERROR / (30 if fine and d == 2 else 1)
+        corner = width * math.sqrt(d) / 2
         order = next(k for k in range(2, 20) if 0.6 * corner**k / math.sqrt(math.factorial(k)) <= error)
         moments = len(_exponents(d, order))
         options.append((moments * (profile.n[0] + 4 * np.prod((high - low) / (h * width) + 1)), width, order, moments))
@@ -79,7 +80,7 @@ def _plan(profile: Profile, h: Array, request: Request) -> _Mesh:
     fitting = [o for o in options if o[3] * np.prod((high - low) / (h * o[1]) + 1) <= _MOST_MOMENTS] or options[:1]
     _, width, order, _ = min(fitting)
     cells = tuple((((high - low) * (1 / (h * width))).astype(int) + 1).tolist())
-    return _Mesh(low, h, width, cells, order, 0.25 if fine and d == 2 else 1 / 3, 6.5 if fine else 5.6)
+    return _Mesh(low, h, width, cells, order, 1 / 3 if plain else 0.25 if d == 2 else 0.3, 6.5 if fine else 5.6)
 
 
 class _MeshMoments(Totals):

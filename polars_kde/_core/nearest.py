@@ -64,12 +64,11 @@ class Nearest(Summary):
         self._keep_nearest(other.x)
 
     def _along_line(self, block: Block) -> Array:
-        if len(block.groups) == 1 and block.count is None:
-            x, count = np.unique(block.x[0], return_counts=True)
-            group, place = block.groups.repeat(len(x)), x.searchsorted(self.points.x[0])
+        table = Table.tallied(Block(block.groups, block.runs, block.x, count=block.count, weight=block.count))
+        group, x, count = table.group, table.x, table.count
+        if len(block.groups) == 1:
+            place = x.searchsorted(self.points.x[0])
         else:
-            table = Table.union([Table.of_block(Block(block.groups, block.runs, block.x, count=block.count))])
-            group, x, count = table.group, table.x, table.count
             place = lexical(group, x).searchsorted(lexical(self.points.group, self.points.x[0]))
         line = place[:, None] + np.arange(-self.count, self.count)
         real = (line >= 0) & (line < len(x)) & (group.take(line, mode="clip") == self.points.group[:, None])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.caching import cached
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Points:
     """Points sorted by group, and in any order within it. A group may have none."""
 
@@ -26,7 +26,7 @@ class Points:
     def __len__(self) -> int:
         return int(self.x.shape[1])
 
-    @cached_property
+    @cached
     def group(self) -> Array:
         return self.runs.owner
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
 
 from polars_kde._core.arrays import EPSILON, Array, Runs
+from polars_kde._core.caching import cached
 from polars_kde._core.quantiles import (
+    HAIR,
     averaging_range,
     lines_at,
     lines_of_ranks,
@@ -68,6 +71,11 @@ class Moments(Summary):
     def merge(self, other: Self) -> None:
         groups = other.weight.nonzero()[0]
         self._combine(groups, other.weight[groups], other.mean[:, groups], other.products[..., groups])
+
+    def select(self, groups: Array) -> Moments:
+        some = copy(self)
+        some.weight, some.mean, some.products = self.weight[groups], self.mean[:, groups], self.products[..., groups]
+        return some
 
     def _combine(self, groups: Array, weight: Array, mean: Array, products: Array) -> None:
         before = self.weight[groups]
@@ -130,7 +138,12 @@ class Profile:
         if len(groups) == len(self):
             return self
         extent = self.totals[:, groups], self.low[:, groups], self.high[:, groups]
-        return Profile(self.rows.select(groups), self.census.select(groups), self.ids[groups], *extent, self.weighted)
+        some = Profile(self.rows.select(groups), self.census.select(groups), self.ids[groups], *extent, self.weighted)
+        vars(some).update({name: moments.select(groups) for name, moments in self._known_moments().items()})
+        return some
+
+    def _known_moments(self) -> dict[str, Moments]:
+        return {name: vars(self)[name] for name in ("x_moments", "y_moments") if name in vars(self)}
 
     def map(self, transform: Transform, census: Census | None = None) -> Profile:
         """The same groups after a change to their rows."""
@@ -139,16 +152,22 @@ class Profile:
     def with_rows(self, rows: Rows, census: Census | None = None) -> Profile:
         """Other rows that stand for these, so that what is known of them still holds."""
         other = replace(self, rows=rows, census=census or self.census)
-        vars(other).update({name: vars(self)[name] for name in ("x_moments", "y_moments") if name in vars(self)})
+        vars(other).update(self._known_moments())
         return other
 
     def column(self, index: int) -> Profile:
         """One column of x, without y."""
         if self.census.n_columns == 1 and not self.census.has_y:
             return self
-        census, axis = replace(self.census, n_columns=1, has_y=False), slice(index, index + 1)
-        rows = self.rows.map(partial(_one_column, axis))
-        return replace(self, rows=rows, census=census, low=self.low[axis], high=self.high[axis])
+        if index not in self._columns:
+            census, axis = replace(self.census, n_columns=1, has_y=False), slice(index, index + 1)
+            rows = self.rows.map(partial(_one_column, axis))
+            self._columns[index] = replace(self, rows=rows, census=census, low=self.low[axis], high=self.high[axis])
+        return self._columns[index]
+
+    @cached
+    def _columns(self) -> dict[int, Profile]:
+        return {}
 
     def pooled(self, factor: Array | None = None) -> Profile:
         """All rows as one group, with each group's weights times `factor`; by default, as the frame had them."""
@@ -169,42 +188,46 @@ class Profile:
     def square(self) -> Array:
         return np.asarray(self.totals[2])
 
-    @cached_property
+    @cached
     def kish(self) -> Array:
         """The effective number of rows."""
         return np.asarray(self.weight**2 / self.square)
 
-    @cached_property
+    @cached
     def has_spread(self) -> Array:
         """Whether every column of x varies by more than rounding error."""
         return np.asarray((self.high - self.low > 4 * EPSILON * np.abs(self.high)).all(axis=0))
 
-    @cached_property
+    @cached
     def x_moments(self) -> Moments:
         return self.rows.fold(Moments(len(self), self.census.n_columns, "x"))
 
-    @cached_property
+    @cached
     def y_moments(self) -> Moments:
         return self.rows.fold(Moments(len(self), 1, "y"))
 
-    @cached_property
+    @cached
     def bessel(self) -> Array:
         """n / (n − 1) for Kish's n."""
         return np.asarray(self.kish / np.maximum(self.kish - 1, EPSILON))
 
-    @cached_property
+    @cached
     def sd(self) -> Array:
         """(columns, groups)."""
         return np.asarray(np.sqrt(self.x_moments.covariance.diagonal().T * self.bessel))
 
     # What follows is about the first column of x.
 
-    @cached_property
+    @cached
     def table(self) -> Table:
         """Small groups by exact value, and large ones by cells much narrower than any sensible bandwidth."""
         return self._with_small(lambda: self._fine_sketch.table)
 
-    @cached_property
+    def table_of(self, column: int) -> Table:
+        """The table of any column."""
+        return self.table if self.census.n_columns == 1 else self.column(column).table
+
+    @cached
     def coarse_table(self) -> Table:
         """Like `table` after a single pass, however coarse that leaves it."""
         return self._with_small(lambda: self._sketch.table)
@@ -232,7 +255,7 @@ class Profile:
     def quantiles(self, probabilities: Array) -> Array:
         """Exact weighted quantiles, (groups, probabilities)."""
         start, stop = averaging_range(probabilities, self.kish)[:, self._large]
-        shares = np.hstack([start - 1e-12, start + 1e-12, stop - 1e-12, stop + 1e-12])
+        shares = np.hstack([start, start + 2 * HAIR, stop, stop + 2 * HAIR])
         table = self._exact_table(lambda cells: lines_at(cells, cells.weight, shares))
         return weighted_quantiles(table, probabilities, self.kish)
 
@@ -267,11 +290,11 @@ class Profile:
 
         return self._with_small(large)
 
-    @cached_property
+    @cached
     def _large(self) -> Array:
         return (self.n > SMALL_GROUP).nonzero()[0]
 
-    @cached_property
+    @cached
     def _small_table(self) -> Table:
         small = (self.n <= SMALL_GROUP).nonzero()[0]
         table = tally(self.select(small).rows)
@@ -281,20 +304,21 @@ class Profile:
         if len(self._large) in (0, len(self)):
             return large() if len(self._large) else self._small_table
         table = large()
-        return _interleave([self._small_table, replace(table, group=self._large[table.group])])
+        small = self._small_table if table.y is not None else replace(self._small_table, y=None, scatter=None)
+        return _interleave([small, replace(table, group=self._large[table.group])])
 
-    @cached_property
+    @cached
     def _cells(self) -> Array:
         """How many cells each large group starts with."""
         return np.asarray(2 ** np.clip(np.rint(np.log2(self.n[self._large] / 20)), 9, 15).astype(np.intp))
 
-    @cached_property
+    @cached
     def _sketch(self) -> Sketch:
         large = self.select(self._large)
         centre = self.y_moments.mean[0, self._large] if self.census.has_y else None
         return Sketch.of(large.rows, large.low[0], large.high[0], self._cells, centre)
 
-    @cached_property
+    @cached
     def _fine_sketch(self) -> Sketch:
         sketch, n, kish = self._sketch, self.n[self._large], self.kish[self._large]
         while (finer := sketch.cut(_pieces_needed(sketch, n, kish, self._cells))) is not sketch:
@@ -306,7 +330,7 @@ def _pieces_needed(sketch: Sketch, n: Array, kish: Array, cells: Array) -> Array
     """How finely to cut each cell so that a bandwidth rule does not mistake it for a spike."""
     table, runs = sketch.table, sketch.table.runs
     rate = kish**-0.2
-    share = table.weight / runs.spread(runs.sum(table.weight))
+    share = table.share
     quartiles = table.x[lines_at(table, table.weight, QUARTILES)]
     iqr = quartiles[:, 1] - quartiles[:, 0]
     # A sixth of the normal-reference bandwidth, and the share of rows that so wide a cell holds near a sharp peak.

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_kde._core.arrays import EPSILON, Array, Runs, order_within
+from polars_kde._core.arrays import EPSILON, Array, Runs
 from polars_kde._core.table import Table
 
+HAIR = 1e-9
 _FENCE_SHARES = np.array([0.1, 0.25, 0.75, 0.9])
 
 
 def lines_at(table: Table, mass: Array, shares: Array) -> Array:
     """The line in which each share of a group's `mass` is reached."""
     runs = table.runs
-    running = (mass / runs.spread(runs.sum(mass))).cumsum()
-    found = running.searchsorted(np.arange(len(runs))[:, None] + shares)
+    running = table.running_share if mass is table.weight else (mass / runs.spread(runs.sum(mass))).cumsum()
+    # A hair below, so that the rounding of earlier groups' shares does not decide an exact tie.
+    found = running.searchsorted(np.arange(len(runs))[:, None] + (shares - HAIR))
     lines: Array = np.minimum(np.maximum(found, runs.first[:, None]), runs.last[:, None])
     return lines
 
@@ -27,10 +29,8 @@ def averaging_range(probabilities: Array, n: Array) -> Array:
 
 def weighted_quantiles(table: Table, probabilities: Array, n: Array) -> Array:
     """The mean of the weighted inverse ECDF over a share 1/n. With equal weights this is linear interpolation."""
-    runs = table.runs
-    share = table.weight / runs.spread(runs.sum(table.weight))
+    runs, share, running = table.runs, table.share, table.running_share
     start, stop = averaging_range(probabilities, n) + np.arange(len(runs))[:, None]
-    running = share.cumsum()
     first = np.maximum(running.searchsorted(start, "right"), runs.first[:, None]).ravel()
     last = np.minimum(running.searchsorted(stop), runs.last[:, None]).ravel()
     first = np.minimum(first, last)
@@ -90,7 +90,7 @@ def typical_gap(table: Table) -> Array:
     """The median gap between neighbouring lines."""
     runs = table.runs
     gap = np.where(runs.rank > 0, np.append(0, table.x[1:] - table.x[:-1]), 0)
-    return np.asarray(gap.take(order_within(runs.owner, gap)).take(runs.first + runs.sizes // 2))
+    return runs.sort(gap).take(runs.first + runs.sizes // 2)
 
 
 def fences(table: Table, iqrs: float) -> tuple[Array, Array]:

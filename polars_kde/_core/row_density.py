@@ -39,7 +39,7 @@ def _direct(profile: Profile, h: Array, product: Product, points: Points) -> Arr
     )
     kernel = _ScaledKernel(product, points, h, shift)
     near = Neighbourhoods(points, h, radius, round=not compact)
-    total = profile.rows.fold(_ScaledSums(near, kernel, nearest.alone)).sums[:-1]
+    total = near.narrow(profile.rows).fold(_ScaledSums(near, kernel, nearest.alone)).sums[:-1]
     if points.own is not None:
         total -= points.own[0] * kernel.on_itself() * ~nearest.alone
     return np.asarray(np.log(np.maximum(total, 0)) - shift / 2)

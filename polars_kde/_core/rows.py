@@ -10,15 +10,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, chunks, order_within
+from polars_kde._core.arrays import Array, Runs, order_within
+from polars_kde._core.caching import cached
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Block:
     """Usable rows, sorted by group. Every column has the rows on its last axis, and none is ever written to."""
 
@@ -68,7 +69,7 @@ class Block:
     def __len__(self) -> int:
         return int(self.x.shape[1])
 
-    @cached_property
+    @cached
     def group(self) -> Array:
         """The group of each row."""
         return self.runs.repeat(self.groups)
@@ -80,7 +81,8 @@ class Block:
 
     def spread(self, values: Array) -> Array:
         """Values by group (on the last axis), in a shape that broadcasts against the rows."""
-        return self.runs.spread(values.take(self.groups, axis=-1))
+        values = values.take(self.groups, axis=-1)
+        return values if len(self.groups) == 1 else self.runs.repeat(values)
 
     def weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight
@@ -97,6 +99,8 @@ class Block:
         if start == 0 and stop == len(self):
             return self
         starts = self.runs.starts
+        if len(starts) == 2 and stop > start:
+            return Block(self.groups, Runs(np.array([0, stop - start])), **self._columns(lambda c: c[..., start:stop]))
         first = int(starts.searchsorted(start, "right")) - 1
         last = int(starts.searchsorted(stop)) if stop > start else first
         inner = starts[first : last + 1] - start
@@ -122,10 +126,19 @@ class Block:
         return sum(column.nbytes for column in self._columns(lambda column: column).values())
 
     def pieces(self, size: int) -> Iterator[Block]:
-        return (self.slice(piece.start, piece.stop) for piece in chunks(len(self), size))
+        """Blocks of about `size` rows. They end with a group where they can, as one group needs nothing spread."""
+        start, length, ends = 0, len(self), self.runs.starts
+        while length - start > size + size // 4:
+            stop = int(ends[ends.searchsorted(start + size + size // 4, "right") - 1]) if len(ends) > 2 else 0
+            stop = stop if stop > start + size // 8 else start + size
+            yield self.slice(start, stop)
+            start = stop
+        if start < length:
+            yield self.slice(start, length)
 
     def _columns(self, change: Callable[[Array], Array]) -> dict[str, Array]:
-        return {name: change(column) for name in self.COLUMNS if (column := getattr(self, name)) is not None}
+        held = self.__dict__
+        return {name: change(held[name]) for name in self.COLUMNS if held[name] is not None}
 
 
 class Summary(ABC):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from numpy.polynomial import polynomial
 
 from polars_kde._core.arrays import Array
+from polars_kde._core.caching import cached
 from polars_kde._core.polynomials import horner
 
 Coefficients = tuple[float, ...]
@@ -43,7 +44,7 @@ class Shape:
     def __hash__(self) -> int:
         return self._hash
 
-    @cached_property
+    @cached
     def _hash(self) -> int:
         return hash((self.left, self.right, self.decay, self.step, self.power))
 
@@ -69,7 +70,7 @@ class Shape:
         value *= np.abs(u) <= 1 if self._jumps else np.abs(u) < 1
         return np.where(u <= -1, self.far_left, value) if self.step else value
 
-    @cached_property
+    @cached
     def _jumps(self) -> bool:
         return abs(sum(self.right)) > 1e-11
 
@@ -82,14 +83,14 @@ class Shape:
     def times_power(self, exponent: int) -> Shape:
         return self.times(*[0.0] * exponent, 1.0)
 
-    @cached_property
+    @cached
     def squared(self) -> Shape:
         if self.step:
             return replace(self, power=2)
         left, right = (_tidy(polynomial.polymul(side, side)) for side in (self.left, self.right))
         return Shape(left, right, 2 * self.decay)
 
-    @cached_property
+    @cached
     def slope(self) -> Shape:
         """The derivative with respect to x₀, which is minus that with respect to u."""
         left, right = (
@@ -98,7 +99,7 @@ class Shape:
         )
         return Shape(left, right, self.decay)
 
-    @cached_property
+    @cached
     def integral(self) -> Shape:
         """The integral from u to infinity, which is the integral over x₀ from the far left."""
         if self.compact:

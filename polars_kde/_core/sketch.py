@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, offsets
+from polars_kde._core.arrays import Array, Runs, lexical, offsets
 from polars_kde._core.rows import Block, Rows, Summary
 from polars_kde._core.table import Table, tally
 
@@ -153,14 +153,16 @@ class Sketch:
         return replace(finer, table=table, cell=cell, low=low, high=high)
 
     def with_exact(self, wanted: Array) -> Table:
-        """The table, with the rows of the wanted cells tallied by exact value."""
-        wanted = wanted & (self.high > self.low)
+        """The table of x alone, with the rows of the wanted cells tallied by exact value."""
+        wanted, table = wanted & (self.high > self.low), replace(self.table, y=None, scatter=None)
         if not wanted.any():
-            return self.table
+            return table
         keep = np.zeros(self.levels[-1].first[-1], bool)
         keep[self.cell[wanted]] = True
-        exact = tally(self.rows.map(partial(_rows_in_cells, self.levels, keep, self.y_centre is not None)))
-        return Table.union([self.table.take((~wanted).nonzero()[0]), exact])
+        exact = tally(self.rows.map(partial(_rows_in_cells, self.levels, keep)))
+        # Both are sorted, so a merge does the work of a sort.
+        lines = Table.stack([table.take((~wanted).nonzero()[0]), exact])
+        return lines.take(lexical(lines.group, lines.x).argsort(kind="stable"))
 
     def snapped(self) -> Rows:
         """The rows, each moved to the mean x of its cell."""
@@ -173,8 +175,8 @@ def _looked_up(levels: tuple[_Level, ...], by_cell: Array, block: Block) -> Arra
     return np.concatenate([by_cell.take(_locate(levels, piece)[0]) for piece in block.pieces(Summary.block_rows)])
 
 
-def _rows_in_cells(levels: tuple[_Level, ...], keep: Array, with_y: bool, block: Block) -> Block:
-    needed = replace(block, y=block.y if with_y else None, cluster=None, controls=None, categories=None, effects=None)
+def _rows_in_cells(levels: tuple[_Level, ...], keep: Array, block: Block) -> Block:
+    needed = replace(block, y=None, cluster=None, controls=None, categories=None, effects=None)
     return needed.filter(_looked_up(levels, keep, block))
 
 

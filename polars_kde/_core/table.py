@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, order_within
+from polars_kde._core.caching import cached
 from polars_kde._core.rows import Block, MemoryRows, Rows, Summary
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Table:
     """One line for each distinct (group, x, label), in that order, with the totals of its rows."""
 
@@ -34,6 +34,13 @@ class Table:
         return cls(block.group, block.x[0], count, weight, square, block.y, scatter, label)
 
     @classmethod
+    def tallied(cls, block: Block, label: Array | None = None) -> Table:
+        """The sorted table of a block."""
+        if label is None and block.y is None and block.weight is None:  # nothing has to follow x as it is sorted
+            return cls.of_block(replace(block, x=block.runs.sort(block.x[0])[None])).combine_equal()
+        return cls.union([cls.of_block(block, label)])
+
+    @classmethod
     def union(cls, tables: Sequence[Table]) -> Table:
         """One sorted table with the lines of all, equal ones combined."""
         lines = tables[0] if len(tables) == 1 else cls.stack(tables)
@@ -47,12 +54,22 @@ class Table:
     def __len__(self) -> int:
         return len(self.x)
 
-    @cached_property
+    @cached
     def runs(self) -> Runs:
         """The lines of each group that has any."""
         return Runs.of_equal(self.group)
 
-    @cached_property
+    @cached
+    def share(self) -> Array:
+        """Each line's share of its group's weight."""
+        return np.asarray(self.weight / self.runs.spread(self.runs.sum(self.weight)))
+
+    @cached
+    def running_share(self) -> Array:
+        """The running total of `share`, which passes k at the end of the k-th group."""
+        return self.share.cumsum()
+
+    @cached
     def rows(self) -> MemoryRows:
         """The lines as rows for the engine."""
         groups, x = self.group[self.runs.first], self.x[None]
@@ -78,9 +95,9 @@ class Table:
 
     def combine_equal(self) -> Table:
         """With neighbouring lines of equal group, x and label as one."""
-        same = Runs.of_equal(self.x, self.group, *([] if self.label is None else [self.label]))
-        if len(same) == len(self):
+        if not (self.x[1:] == self.x[:-1]).any():
             return self
+        same = Runs.of_equal(self.x, self.group, *([] if self.label is None else [self.label]))
         count = same.sum(self.count)
         weight, square = (count if part is self.count else same.sum(part) for part in (self.weight, self.square))
         y = scatter = None
@@ -108,13 +125,13 @@ class _Tally(Summary):
         self.tables: list[Table] = []
 
     def add(self, block: Block) -> None:
-        self.tables.append(Table.of_block(block, block.cluster if self.by_cluster else None))
+        self.tables.append(Table.tallied(block, block.cluster if self.by_cluster else None))
         # Combining only when the backlog has doubled keeps the total cost near-linear.
         if sum(map(len, self.tables[1:])) > max(len(self.tables[0]), 2**18):
             self.close()
 
     def close(self) -> None:
-        if self.tables:
+        if len(self.tables) > 1:
             self.tables = [Table.union(self.tables)]
 
     def merge(self, other: Self) -> None:

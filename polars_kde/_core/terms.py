@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_kde._core.arrays import Array
+from polars_kde._core.caching import cached
 from polars_kde._core.points import Points
 from polars_kde._core.rows import Block
 from polars_kde._core.shapes import Shape
@@ -44,6 +45,19 @@ class Request:
     def source(self, value: Value) -> Value:
         return value if self.weighted else Value(False, value.y_power)
 
+    @property
+    def squares(self) -> Array:
+        """Which terms have a squared shape. A term in w² of an unsquared one errs less than its twin in w."""
+        plain = {term.shapes for term in self.terms if not term.value.squared}
+        return np.array([term.shapes not in plain for term in self.terms])
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached
+    def _hash(self) -> int:
+        return hash((self.terms, self.tolerance, self.weighted))
+
     def by_source(self) -> dict[Value, list[int]]:
         """The distinct values to be summed, each with the positions of its terms."""
         sources: dict[Value, list[int]] = {}
@@ -54,7 +68,7 @@ class Request:
 
 class Sums(NamedTuple):
     values: Array  # (terms, points)
-    # (2, points): bounds on the error of the terms in w and in w², for each unit of |y|^power. Where they are too
+    # (2, points): bounds on the error of the terms in K and in K², for each unit of |y|^power. Where they are too
     # large for its purpose, the estimator sums over the rows directly.
     slack: Array
 

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, batches, chunks, lexical, order_within
 from polars_kde._core.points import Points
-from polars_kde._core.rows import Block
+from polars_kde._core.rows import Block, Rows, Summary
+from polars_kde._core.search import Edges
 
 _PAIRS_AT_ONCE = 2**15
 NEGLIGIBLE = 90.0  # a Gaussian weight is 3e-20 of another when its Σu² is this much larger
@@ -92,6 +94,10 @@ class Tiles:
             np.add.at(total.reshape(-1), index.reshape(-1), pairs.reshape(-1))
 
 
+def _between_pairs(ends: Edges, block: Block) -> Block:
+    return block.filter(np.concatenate([ends.locate(piece) & 1 > 0 for piece in block.pieces(Summary.block_rows)]))
+
+
 class Neighbourhoods:
     """Points, each with a radius in units of h: a ball if `round`, else a box. Farther rows may be visited too."""
 
@@ -107,9 +113,17 @@ class Neighbourhoods:
         radius = np.broadcast_to(radius, len(points)).take(self.tiling.index) * (1 + 1e-9)
         self.group = self.tiling.tiles.owner
         self.radius, self.low, self.high = radius.max(axis=1), x.min(axis=2), x.max(axis=2)
-        margin = radius * h[0, self.group, None] + np.spacing(np.abs(x[0]))
+        margin = radius * h[0, self.group, None] + 2 * np.spacing(np.abs(x[0]))
         self.start = lexical(self.group, np.where(open_left, -np.inf, (x[0] - margin).min(axis=1)))
         self.stop = lexical(self.group, (x[0] + margin).max(axis=1))
+
+    def narrow(self, rows: Rows) -> Rows:
+        """Without the rows whose first column is near no point. They would only be sorted for nothing."""
+        start, stop = np.sort(self.start), np.sort(self.stop)
+        stretches = Runs.of_equal(np.append(False, start[1:] > stop[:-1]).cumsum())
+        ends = np.column_stack([start[stretches.first].imag, stop[stretches.last].imag])
+        runs = Runs.of_groups(start[stretches.first].real.repeat(2), len(self.points.runs))
+        return rows.map(partial(_between_pairs, Edges(ends.ravel(), runs, "right", 2**12 * len(runs))))
 
     def tiles(self, block: Block) -> Iterator[Tiles]:
         size = int(np.clip(len(block) / len(block.groups) / 12, 8, 64))

@@ -6,7 +6,6 @@ import contextvars
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -18,10 +17,9 @@ from polars_kde._core.arrays import Array
 from polars_kde._core.rows import Block, MemoryRows, Rows, S, Summary, T, Transform
 from polars_kde._io.batch import Batch
 from polars_kde._io.codebook import Codebook, SourceChangedError, Survey
-from polars_kde._io.columns import AnyFrame, Columns, Used
+from polars_kde._io.columns import AnyFrame, Columns, Used, naming_part
 from polars_kde._io.progress import Progress
 from polars_kde._io.units import as_floats
-from polars_kde.exceptions import KdeError
 
 BATCH_ROWS = 2**18
 HELD_BYTES = 2**25  # rows that take no more than this are read once and kept
@@ -68,7 +66,7 @@ class Source:
             return self.parts[0]
         held, size = [], 0.0
         for index, part in enumerate(self.parts):
-            with _naming_part(index, len(self.parts)):
+            with naming_part(index, len(self.parts), SourceChangedError):
                 for batch in _batches(part):
                     held.append(batch)
                     if (size := size + batch.estimated_size()) > HELD_BYTES:
@@ -118,7 +116,7 @@ class _StreamedRows(Rows):
             # A batch of groups, or the few rows in some cells, may be small enough to keep for the next pass.
             kept = _Kept() if self.transforms else None
             for index, part in enumerate(self.source.parts):
-                with _naming_part(index, len(self.marks)):
+                with naming_part(index, len(self.marks), SourceChangedError):
                     reader.add(summary, part, self.marks[index], self.progress.advance, kept)
             summary.close()
             self.held = _FrameRows(Block.join(kept.blocks), self.progress) if kept and kept.blocks else None
@@ -241,20 +239,10 @@ def _on_each(
     futures = [executor.submit(task, index, part, _unwatched) for index, part in enumerate(parts)] if executor else []
     try:
         for index, part in enumerate(parts):
-            with _naming_part(index, len(parts)):
+            with naming_part(index, len(parts), SourceChangedError):
                 result = futures.pop(0).result() if executor else task(index, part, progress.advance)
             progress.advance(int(result[1][0]) if executor else 0)
             yield result
     finally:
         for future in futures:
             future.cancel()
-
-
-@contextmanager
-def _naming_part(index: int, n_parts: int) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pl.exceptions.PolarsError, SourceChangedError) as error:
-        if n_parts == 1:
-            raise
-        raise KdeError(f"part {index} (counting from 0) could not be read: {error}") from error

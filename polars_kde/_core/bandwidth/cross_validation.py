@@ -21,7 +21,6 @@ from polars_kde._core.profile import SMALL_GROUP, Census, Profile
 from polars_kde._core.row_density import log_density
 from polars_kde._core.rows import Block, MemoryRows
 from polars_kde._core.shapes import Shape
-from polars_kde._core.table import Table
 
 EXACT_SCORE_ROWS = 50_000  # a score curve for more rows than this is taken on the group's cells
 
@@ -60,21 +59,16 @@ class HeldOut:
             points = Points(lines.runs, lines.x, own)
             return cls(whole, whole, lines.groups, points, lines)
 
-        held = lines.take(np.lexsort((lines.cluster, lines.group)))
+        order = np.lexsort((lines.cluster, lines.group))
+        held = lines.take(order)
         assert held.cluster is not None and held.weight is not None
         folds = Runs.of_equal(held.cluster, held.group)
         origin = held.group[folds.first]
-        copies = Runs.of_sizes(lines.runs.sizes[origin])
-        line = copies.repeat(lines.runs.first[origin]) + copies.rank
         # A group with a single fold has nothing to leave out; it is scored as NaN.
         lone = np.bincount(origin)[origin] == 1
-        kept = (lines.cluster[line] != copies.repeat(held.cluster[folds.first])) | copies.repeat(lone)
-        line, columns = line[kept], {name: getattr(lines, name) for name in ("y", "count", "weight", "square")}
-        block = Block.of(
-            copies.owner[kept], lines.x[:, line], **{k: None if v is None else v[line] for k, v in columns.items()}
+        training = Profile.of(
+            MemoryRows(_without_each_fold(lines, order, folds, lone)), replace(census, n_groups=len(folds))
         )
-        rows = Table.of_block(block).combine_equal().rows if len(lines.x) == 1 else MemoryRows(block)
-        training = Profile.of(rows, replace(census, n_groups=len(folds)))
         weight = np.where(folds.repeat(lone), np.nan, held.weight)
         return cls(whole, training, origin, Points(folds, held.x), replace(held, weight=weight))
 
@@ -121,6 +115,25 @@ class HeldOut:
         stretch = 1.0 if points.own is None else 1 + np.nan_to_num(points.own[0] * fits.influence).clip(0, 1e6)
         scatter = 0 if self.lines.scatter is None else self.lines.scatter
         return self._mean(self.lines.weighted((y - predicted) ** 2) + stretch**2 * scatter)
+
+
+def _without_each_fold(lines: Block, order: Array, folds: Runs, lone: Array) -> Block:
+    """A group for each fold, with the totals of its group at each x less the fold's own. `order` sorts by fold."""
+    same = Runs.of_equal(lines.group, *lines.x)
+    values, origin = Runs.of_equal(lines.group[same.first]), lines.group[order[folds.first]]
+    copies = Runs.of_sizes(values.sizes[origin])
+    value = copies.repeat(values.first[origin]) + copies.rank
+    own = folds.repeat(copies.first - values.first[origin]) + same.owner[order]
+
+    def rest(column: Array | None) -> Array:
+        assert column is not None
+        return np.asarray(same.sum(column)[value] - sum_by(own, column[order] * ~folds.repeat(lone), len(value)))
+
+    count, weight = rest(lines.count), rest(lines.weight)
+    kept = (count > 0) & (weight > 0)
+    y = None if lines.y is None else (rest(lines.weighted(lines.y)) / weight)[kept]
+    columns = {"y": y, "count": count[kept], "weight": weight[kept], "square": np.abs(rest(lines.square))[kept]}
+    return Block.of(copies.owner[kept], lines.x[:, same.first[value[kept]]], **columns)
 
 
 def _label_by_weight(exact: Array, block: Block) -> Block:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.bandwidth.search import Function, fixed_point
 from polars_kde._core.bandwidth.spectrum import Roughness
+from polars_kde._core.caching import cached
 from polars_kde._core.kernels import GAUSSIAN
 from polars_kde._core.profile import QUARTILES, Profile
 from polars_kde._core.quantiles import robust_scale, rounding_step, typical_gap, weighted_quantiles
@@ -45,7 +45,7 @@ class DataDriven:
         self.half_step = rounding_step(table) / 2
         self.range = profile.high[0] - profile.low[0]
 
-    @cached_property
+    @cached
     def plugin(self) -> Array:
         """Two-stage direct plug-in (Wand and Jones, Kernel Smoothing, section 3.6)."""
         roughness = np.full(len(self.n), _peak_of_derivative(4) / 2**4.5)  # of a standard normal
@@ -54,7 +54,7 @@ class DataDriven:
             roughness = self.roughness(order, np.maximum(pilot, self.half_step / self.scale))
         return np.asarray(np.maximum(self._optimal(roughness) * self.scale, self.half_step))
 
-    @cached_property
+    @cached
     def floor(self) -> Array:
         """Below this a bandwidth resolves single values."""
         return np.asarray(np.minimum(np.maximum(self.half_step, typical_gap(self.table) / 2), self.plugin))

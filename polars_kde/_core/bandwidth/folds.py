@@ -12,7 +12,7 @@ from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block
 
 _FOLDS_AT_SCALE = 10
-_MOST_REFITTED_ROWS = 2**21  # folds times rows; past this, leaving out a tenth at a time gives the same choice
+_MOST_REFITTED_ROWS = 2**22  # clusters times rows; past this, leaving out a tenth at a time gives much the same choice
 
 
 def with_folds(profile: Profile, folds: int | None, most_single_clusters: int = 2**11) -> Profile | None:
@@ -23,11 +23,11 @@ def with_folds(profile: Profile, folds: int | None, most_single_clusters: int = 
     clusters = profile.census.clusters
     if folds is None and clusters is None:
         return None
-    if clusters is None:
-        wanted = np.full(len(profile), folds)
+    if clusters is None or folds:
+        counts = np.full(len(profile), folds).clip(1, clusters)
     else:
-        wanted = np.minimum(clusters, folds or np.where(clusters <= most_single_clusters, clusters, _FOLDS_AT_SCALE))
-    counts = np.where(wanted * profile.n <= _MOST_REFITTED_ROWS, wanted, np.minimum(wanted, _FOLDS_AT_SCALE))
+        singly = (clusters <= most_single_clusters) & (clusters * profile.n <= _MOST_REFITTED_ROWS)
+        counts = np.where(singly, clusters, np.minimum(clusters, _FOLDS_AT_SCALE))
     rows = profile.rows.map(partial(_assign, counts, Fingerprint(profile) if clusters is None else None))
     return profile.with_rows(rows, replace(profile.census, clusters=counts))
 
@@ -40,7 +40,7 @@ class Fingerprint:
         self.centre = np.vstack([part.mean for part in moments])
         sd = np.sqrt(np.vstack([part.covariance.diagonal().T for part in moments]))
         # Coarse enough that rounding error seldom moves a row to another step, unless an outlier inflates the sd.
-        tables = [profile.column(column).table for column in range(profile.census.n_columns)]
+        tables = [profile.table_of(column) for column in range(profile.census.n_columns)]
         for column, table in enumerate(tables):
             runs = table.runs
             low, high = table.x[runs.first + runs.sizes // 4], table.x[runs.last - runs.sizes // 4]

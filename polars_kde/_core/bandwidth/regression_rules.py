@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from numpy.polynomial import polynomial
 
 from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.caching import cached
 from polars_kde._core.kernels import GAUSSIAN
 from polars_kde._core.linalg import inverse_root, solve
 from polars_kde._core.local_fit import LocalFit
@@ -43,13 +44,15 @@ class RegressionRules:
     def __init__(self, profile: Profile, degree: int, derivative: int, *, trim: bool) -> None:
         self.degree, self.derivative = degree + 1 - (degree - derivative) % 2, derivative
         self.half_step = rounding_step(profile.table) / 2
-        table = _without_strays(profile.table, _TRIM if trim else 0)
+        table = _without_strays(profile.table)
+        table = _trimmed(table, np.floor(_TRIM * table.runs.sum(table.count))) if trim else table
         assert table.y is not None and table.scatter is not None
         self.runs = runs = table.runs
         self.range, self.weight = table.x[runs.last] - table.x[runs.first], runs.sum(table.weight)
         self.n = self.weight**2 / runs.sum(table.square)
-        y = table.y - runs.spread(profile.y_moments.mean[0])
-        variance = profile.y_moments.covariance[0, 0]
+        y = table.y - runs.spread(table.y[runs.first])
+        y -= runs.spread(runs.sum(table.share * y))
+        variance = runs.sum(table.weight * y * y + table.scatter) / self.weight
         variance = runs.spread(np.where(variance > 0, variance, 1))
         x = (table.x - runs.spread(table.x[runs.first])) / runs.spread(self.range)
         self.y, self.scatter = y / np.sqrt(variance), table.scatter / variance
@@ -70,7 +73,7 @@ class RegressionRules:
         pilot = np.fmin(np.maximum(pilot, 2 * self._least), 1.0)
 
         shares = (np.arange(_CURVATURE_POINTS) + 0.5) / _CURVATURE_POINTS
-        x = table.x[lines_at(table, table.weight, shares + 1e-7)]  # off the shares at which equal weights tie
+        x = table.x[lines_at(table, table.weight, shares)]
         points = Points(Runs(np.arange(len(runs) + 1) * len(shares)), x.reshape(1, -1))
         model = LocalModel(GAUSSIAN, 1, (order + 1,), order)
         fits, _, unsure = LocalFit(
@@ -92,12 +95,12 @@ class RegressionRules:
         h = (constant * (noise + 1e-12) / ((curvature + 1e-30) * self.n)) ** (1 / (2 * p + 3))
         return np.asarray(np.maximum(np.fmin(np.maximum(h, self._least), 1.0) * self.range, self.half_step))
 
-    @cached_property
+    @cached
     def _least(self) -> Array:
         """The bandwidth at which an average window just holds a fit and its interval."""
         return np.asarray(np.maximum(self.half_step / self.range, np.minimum(1.4 / self.runs.sizes, 0.15)))
 
-    @cached_property
+    @cached
     def noise(self) -> Array:
         """The mean variance of y given x: from ties, and from each line's distance to the chord of its neighbours."""
         table, runs, x, y = self.table, self.runs, self.table.x, self.y
@@ -157,15 +160,18 @@ class _Blocks:
         return np.asarray(self.groups.sum(np.einsum("in,ijn,jn->n", a, self.gram[: len(a), : len(b)], b)) / self.weight)
 
 
-def _without_strays(table: Table, trim: float) -> Table:
-    """Without the far outliers and a share of the rows at each end, as long as some spread is left."""
+def _without_strays(table: Table) -> Table:
+    """A long tail is part of the curve, so only the last few rows can be strays."""
     runs = table.runs
     low, high = fences(table, _STRAY_IQRS)
-    running, rows = runs.cumsum(table.count), runs.spread(runs.sum(table.count))
-    cut = np.floor(trim * rows)
-    keep = (running > cut) & (running - table.count < rows - cut)
-    # A long tail is part of the curve: only the last few rows can be strays.
-    outer = np.minimum(running, rows - running + table.count) <= np.maximum(0.05 * rows, 1)
-    keep &= ~outer | ((table.x >= runs.spread(low)) & (table.x <= runs.spread(high)))
+    within = (table.x >= runs.spread(low)) & (table.x <= runs.spread(high))
+    return _trimmed(table, np.maximum(0.05 * runs.sum(table.count), 1), within)
+
+
+def _trimmed(table: Table, rows: Array, spared: Array | bool = False) -> Table:
+    """Without the lines that lie wholly within so many rows of an end, as long as some spread is left."""
+    runs = table.runs
+    running = runs.cumsum(table.count)
+    keep = spared | (np.minimum(running, runs.spread(running[runs.last]) - running + table.count) > runs.spread(rows))
     keep |= runs.spread(runs.sum(keep) < 2)
-    return table.take(keep.nonzero()[0])
+    return table if keep.all() else table.take(keep.nonzero()[0])

@@ -36,7 +36,7 @@ class _Spectrum:
         start = np.empty_like(lengths)
         start[by_length] = bins.first
         whole = np.floor(place)
-        share, index = table.weight / runs.spread(runs.sum(table.weight)), whole.astype(np.intp) + runs.spread(start)
+        share, index = table.share, whole.astype(np.intp) + runs.spread(start)
         upper = share * (place - whole)
         binned = sum_by(index, share - upper, int(bins.starts[-1]))
         binned[1:] += sum_by(index, upper, len(binned))[:-1]

@@ -154,7 +154,7 @@ def decorrelation(profile: Profile) -> tuple[Array, Array]:
 def _leja_nodes(table: Table, degree: int) -> tuple[Array, Array]:
     """The nodes (degree, groups), and the factors that keep each polynomial's mean square at 1."""
     runs, x = table.runs, table.x
-    values = np.sqrt(table.weight / runs.spread(runs.sum(table.weight)))
+    values = np.sqrt(table.share)
     nodes, scales = np.zeros((2, degree, len(runs)))
     for k in range(degree):
         # Rounded, so that near ties fall the same way whatever order the rows came in.
@@ -171,7 +171,7 @@ def _leja_nodes(table: Table, degree: int) -> tuple[Array, Array]:
     return nodes, scales
 
 
-_HALF = np.array([0.5 + 1e-7])
+_HALF = np.array([0.5])
 
 
 class Dense(Features):

@@ -46,10 +46,10 @@ class Binscatter:
     def _batch(self, controls: Controls, profile: Profile) -> Estimates:
         if isinstance(self.bins, np.ndarray):
             bins = Bins.for_each(self.bins, len(profile))
+        elif self.bins is None:
+            bins = self._bins(profile, self._best_number(profile, controls))
         else:
-            bins = self._bins(
-                profile, np.full(len(profile), self.bins) if self.bins else self._best_number(profile, controls)
-            )
+            bins = self._bins(profile.column(0), np.full(len(profile), self.bins))
         degrees = (0, 1) if self.inference and self.inference.ci == "robust" else (0,)
         pieces = Pieces(bins, 1, profile)
         bases = [pieces.splines(degree) for degree in degrees]
@@ -114,10 +114,10 @@ class Binscatter:
         """The same trade-off for a quadratic mean and, with quantile bins, normal x."""
         table, runs = profile.table, profile.table.runs
         assert table.y is not None and table.scatter is not None
-        share = table.weight / runs.spread(profile.weight)
+        share = table.share
         z = table.x - runs.spread(runs.sum(share * table.x))
         z /= runs.spread(np.sqrt(runs.sum(share * z * z)))
-        y, powers = table.y - runs.spread(profile.y_moments.mean[0]), share * z ** np.arange(5)[:, None]
+        y, powers = table.y - runs.spread(profile.y_moments.mean[0]), np.cumprod([share, z, z, z, z], axis=0)
         with_y = runs.sum(powers[:3] * y)
         beta = solve(inverse_root(runs.sum(powers)[np.add.outer(np.arange(3), np.arange(3))], 1e-11)[0], with_y)
         noise = profile.y_moments.covariance[0, 0] - (beta * with_y).sum(axis=0)

@@ -37,13 +37,17 @@ def curve(
     """A fit at points, with the controls held at `held` (groups, controls)."""
     width, size = basis.width, fit.layout.size
     # The controls are the same at every point, so they fold into one more column, whose value is 1.
-    fold = np.zeros((len(held), size, width + 1))
-    fold[:, :width, :width], fold[:, width:, width] = np.eye(width), held * (derivative == 0)
-    coefficients = np.einsum("gi,gij->gj", fit.coefficients, fold)
-    covariance = None if fit.covariance is None else fold.swapaxes(1, 2) @ fit.covariance @ fold
+    held = held * (derivative == 0)
+
+    def folded(matrices: Array) -> Array:
+        return np.concatenate([matrices[..., :width], matrices[..., width:] @ held[..., None]], axis=2)
+
+    coefficients = folded(fit.coefficients[:, None])
+    covariance = None if fit.covariance is None else folded(folded(fit.covariance).swapaxes(1, 2))
     unexplained = None
-    if not fit.full_rank.all():  # a value is identified if the kept columns account for the dropped ones' part in it
-        gap = (np.eye(width, size) - fit.gram[:, :width] @ fit.inverse) @ fold * ~fit.kept[:, :width, None]
+    # A value is identified if the kept columns account for the dropped ones' part in it.
+    if not fit.full_rank.all():
+        gap = folded(np.eye(width, size) - fit.gram[:, :width] @ fit.inverse) * ~fit.kept[:, :width, None]
         unexplained = gap.swapaxes(1, 2) @ gap
 
     value, variance, with_previous = np.zeros((3, len(points)))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from polars_kde._core.arrays import Array, sum_by
+from polars_kde._core.caching import cached
 from polars_kde._core.clusters import cluster_batches
 from polars_kde._core.least_squares.bases import Basis, Dense, Features
 from polars_kde._core.least_squares.design import Controls, Design
@@ -18,6 +19,7 @@ from polars_kde._core.rows import Block, Totals
 
 _COLLINEAR = 1e-11  # a column is dropped when the earlier ones leave less than this share of its square
 _MOST_CELL_PRODUCTS = 2**22
+_MOST_COLUMNS_BY_HAND = 40
 
 
 class Layout:
@@ -48,7 +50,7 @@ class Layout:
     def local_matrices(self, matrices: Array) -> Array:
         return np.asarray(self.map.swapaxes(1, 2) @ matrices.take(self._pairs) @ self.map)
 
-    @cached_property
+    @cached
     def _pairs(self) -> Array:
         return np.asarray(
             (self.group[:, None] * self.size + self.columns)[..., None] * self.size + self.columns[:, None]
@@ -92,6 +94,17 @@ def _generalised_inverse(gram: Array, reference: Array | None) -> tuple[Array, A
     diagonal = gram.diagonal(axis1=1, axis2=2)
     if reference is None and np.count_nonzero(gram) == np.count_nonzero(diagonal):
         return np.where(diagonal > 0, 1 / diagonal, 0)[..., None] * np.eye(gram.shape[1]), diagonal > 0
+    if gram.shape[1] > _MOST_COLUMNS_BY_HAND:
+        live = diagonal > 0
+        scale = np.where(live, 1 / np.sqrt(diagonal), 0)[..., None]
+        with suppress(np.linalg.LinAlgError):  # LAPACK is faster, but cannot drop a collinear column
+            factor = np.linalg.cholesky(gram * scale * scale.swapaxes(1, 2) + np.eye(gram.shape[1]) * ~live[..., None])
+            pivots = factor.diagonal(axis1=1, axis2=2) ** 2 * (1 if reference is None else diagonal / reference.T)
+            if (pivots[live] > _COLLINEAR).all():
+                root = np.linalg.inv(factor)
+                # A banded matrix's inverse decays into subnormal numbers, which are slow to multiply.
+                root = np.where(np.abs(root) > 1e-40, root, 0) * scale.swapaxes(1, 2)
+                return root.swapaxes(1, 2) @ root, live
     root, pivots = inverse_root(np.ascontiguousarray(gram.T), _COLLINEAR, reference)
     root = np.ascontiguousarray(root.transpose(2, 0, 1))
     return root.swapaxes(1, 2) @ root, pivots.T > 0

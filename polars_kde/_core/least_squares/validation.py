@@ -23,12 +23,7 @@ class Validation:
         census, self.controls = profile.census, controls
         self.variance = profile.y_moments.covariance[0, 0]
         # No fit can predict a far outlier from the other rows, so it has no say in the choice.
-        self.fences = np.array(
-            [
-                fences(profile.column(c).table if len(profile.low) > 1 else profile.table, _STRAY_IQRS)
-                for c in range(len(profile.low))
-            ]
-        )
+        self.fences = np.array([fences(profile.table_of(c), _STRAY_IQRS) for c in range(len(profile.low))])
         folded = with_folds(profile, folds, MOST_SINGLE_CLUSTERS)
         plain = census.n_columns == 1 and not len(controls) and census.effect_levels is None
         if folded is None and plain and (census.weight_unit is None or profile.n.min() > SMALL_GROUP):
