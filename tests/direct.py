@@ -88,8 +88,9 @@ _PROFILES = {
     "biweight": lambda a: 15 / 16 * (1 - a**2) ** 2,
     "triweight": lambda a: 35 / 32 * (1 - a**2) ** 3,
     "tricube": lambda a: 70 / 81 * (1 - a**3) ** 3,
+    "cosine": lambda a: np.pi / 4 * np.sin(np.pi / 2 * (1 - a)),  # exactly 0 at the ends, as cos(π/2) is not
 }
-KERNELS = ["gaussian", *_PROFILES, "cosine"]
+KERNELS = ["gaussian", *_PROFILES]
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(48)
 
 
@@ -101,7 +102,7 @@ def kernel_at(kernel, u):
     if kernel == "gaussian":
         return np.exp(-u * u / 2) / math.sqrt(2 * math.pi)
     a = np.abs(u)
-    return np.where(a <= 1, np.pi / 4 * np.cos(np.pi / 2 * a) if kernel == "cosine" else _PROFILES[kernel](a), 0)
+    return np.where(a <= 1, _PROFILES[kernel](a), 0)
 
 
 def integrate(function, low, high):
