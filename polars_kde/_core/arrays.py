@@ -162,3 +162,17 @@ class Runs:
         """The position, in the whole array, of the first largest value of each run."""
         hits = (values == self.spread(self.max(values))).nonzero()[0]
         return np.asarray(hits.take(hits.searchsorted(self.first), mode="clip"))
+
+
+def neighbourhoods(centres: Array, owner: Array, below: int, above: int) -> tuple[Runs, Array, Array]:
+    """The whole numbers from `below` under to `above` over any of the centres, which ascend within each owner.
+
+    Returns the run that each centre adds to those before it, the numbers, and which of them follow a gap.
+    """
+    advance, size = np.full(len(centres), np.inf), below + above + 1
+    np.subtract(centres[1:], centres[:-1], out=advance[1:], where=owner[1:] == owner[:-1])
+    added = Runs.of_sizes(np.minimum(advance, size).astype(np.intp))
+    numbers = added.repeat(centres + above + 1 - added.sizes) + added.rank
+    after_gap = np.zeros(len(numbers), bool)
+    after_gap[added.first[advance > size]] = True
+    return added, numbers, after_gap

@@ -34,7 +34,7 @@ class Factor:
     @property
     def shape(self) -> Shape:
         """g away from the bounds."""
-        shape = self.kernel.corrected if self.corrected else self.kernel.shape
+        shape = self.kernel.shape.times(*self.kernel.correction) if self.corrected else self.kernel.shape
         for _ in range(self.derivative):
             shape = shape.slope
         return shape.integral if self.derivative < 0 else shape
@@ -112,11 +112,19 @@ class PointFactor:
         self.images = factor.images(x, h)
         self.offset = factor.offset(self.images)
 
-    def on(self, tiles: Tiles) -> Array:
-        if self.polynomial is not None:
-            u = tiles.u(self.column).clip(-60, 60)
-            return np.asarray(self.factor.kernel.shape(u) * horner(tiles.at(self.polynomial), u))
-        g = self.factor.shape(tiles.u(self.column))
-        for sign, x in self.images[1:]:
-            g += sign * self.factor.shape(tiles.u(self.column, x))
-        return g + self.offset if self.offset else g
+    def on(self, tiles: Tiles, shared: dict[tuple[int, int], tuple[Array, Array]]) -> Array:
+        """`shared` keeps u and K(u) by column and image, for the next factor on the same tiles."""
+        factor, terms = self.factor, []
+        for number, (sign, x) in enumerate(self.images):
+            if factor.derivative:
+                terms.append(sign * factor.shape(tiles.u(self.column, x)))
+                continue
+            if (self.column, number) not in shared:
+                u = tiles.u(self.column, x)
+                shared[self.column, number] = u.clip(-60, 60, out=u), factor.kernel.shape(u)
+            u, kernel = shared[self.column, number]
+            if self.polynomial is not None:
+                terms.append(kernel * horner(tiles.at(self.polynomial), u))
+            else:
+                terms.append(kernel * horner(factor.kernel.correction, u) if factor.corrected else kernel)
+        return sum(terms[1:], start=terms[0] + self.offset if self.offset else terms[0])

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, chunks, order_within
+from polars_kde._core.arrays import Array, Runs, chunks, neighbourhoods, offsets, order_within
 from polars_kde._core.expansion import evaluate, expand
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
-from polars_kde._core.rows import Block, Totals
+from polars_kde._core.rows import Block, Totals, rows_within
 from polars_kde._core.search import Edges
 from polars_kde._core.terms import KernelSums, Request, Sums, Value, centred_y, scatter_powers
 
@@ -42,12 +44,16 @@ class CompactSums(KernelSums):
         order = order_within(points.group, points.x[0])
         cuts = _Cuts(points.take(order), self.h, float(self.profile.n.sum()))
         values = list(self.expansion.positions)
-        moments = self.profile.rows.fold(_SegmentMoments(cuts, values, self.expansion.order, self.y_centre)).sums
+        rows = self.profile.rows
+        if len(points) >= self.points_at_once and not any(term.shapes[0].far_left for term in self.request.terms):
+            ends = cuts.edges.values[cuts.edges.runs.first], cuts.edges.values[cuts.edges.runs.last - 1]
+            rows = rows.map(partial(rows_within, ends[0][None], ends[1][None]))  # one of many pieces is near few rows
+        moments = rows.fold(_SegmentMoments(cuts, values, self.expansion.order, self.y_centre)).sums
 
         # Most segments are empty where the points outnumber the rows.
         occupied = moments[values.index(Value()), 0] != 0
-        bounds = np.append(0, occupied.cumsum()).take(cuts.bounds)
-        group_start = np.append(0, occupied.cumsum()).take(cuts.edges.runs.first)
+        before = offsets(occupied)
+        bounds, group_start = before.take(cuts.bounds), before.take(cuts.edges.runs.first)
         sums, slack = np.empty((len(self.request.terms), len(points))), np.zeros((2, len(points)))
         for (value, positions), totals in zip(self.expansion.positions.items(), moments, strict=True):
             running = _RunningTotals(totals.compress(occupied, axis=1))
@@ -82,43 +88,47 @@ class _Cuts:
         # Rounding could put such a point, or an end of its window, on the wrong side of a border.
         self.on_border = (1 - np.abs(self.t)) * h < 64 * np.spacing(np.abs(x) + np.abs(origin) + h)
 
+        # A point's cell needs six borders, and shares some with the cell before it.
         cells = Runs.of_equal(whole, stretches.owner)
         first, m = cells.first, len(x)
-        numbers = whole[first, None] + np.arange(-2, 4)
-        borders = origin[first, None] + numbers * (h[first, None] / 2)
+        added, numbers, after_gap = neighbourhoods(whole[first], stretches.owner[first], 2, 3)
+        point = added.repeat(first)
+        borders = origin[point] + numbers * (h[point] / 2)
         # A row belongs to the segment whose left end is at or below it.
-        values = np.concatenate([*window_cuts(x, h), borders.ravel(), np.full(len(points.runs), np.inf)])
-        owner = np.concatenate([group, group, group, group[first].repeat(6), np.arange(len(points.runs))])
+        values = np.concatenate([*window_cuts(x, h), borders, np.full(len(points.runs), np.inf)])
+        owner = np.concatenate([group, group, group, group[point], np.arange(len(points.runs))])
         order = order_within(owner, values)
         rank = np.empty(len(order), np.intp)
         rank[order] = np.arange(1, len(order) + 1)  # the segment that starts at each cut
-        (left, middle, right), at_border = (
-            rank[: 3 * m].reshape(3, m),
-            rank[3 * m : 3 * m + borders.size].reshape(-1, 6),
-        )
-        inner = at_border.repeat(cells.sizes, axis=0)
-        self.bounds = np.column_stack([left, inner[:, 1:3], middle, inner[:, 3:5], right])  # (points, pieces + 1)
-        self.edges = Edges(values[order], Runs.of_groups(owner[order], len(points.runs)), "right", n_rows)
+        (left, middle, right), at_border = rank[: 3 * m].reshape(3, m), rank[3 * m : 3 * m + len(borders)]
+        last = cells.repeat(added.last)
+        inner = [at_border.take(last - back) for back in (4, 3, 2, 1)]
+        self.bounds = np.column_stack([left, *inner[:2], middle, *inner[2:], right])  # (points, pieces + 1)
+        runs = Runs.of_sizes(3 * points.runs.sizes + np.bincount(group[point], minlength=len(points.runs)) + 1)
+        self.edges = Edges(values.take(order), runs, "right", n_rows)
 
-        # The cell of each segment. One that no window comes near keeps a scale of 0.
-        self.origin, self.scale, self.shift = np.zeros((3, len(order) + 1))
-        covered = Runs.of_sizes(np.maximum(np.diff(at_border), 0).ravel())
-        segment = covered.repeat(at_border[:, :-1].ravel()) + covered.rank
-        self.origin[segment], self.scale[segment] = (covered.repeat(v.repeat(5)) for v in (origin[first], 4 / h[first]))
-        self.shift[segment] = covered.repeat(2 * numbers[:, :-1].ravel() + 1)
+        # Each segment's cell starts at the last border before it. One that no window comes near has a scale of 0.
+        starts = np.zeros(len(order) + 1, np.intp)
+        starts[at_border] = np.arange(1, len(borders) + 1)
+        self.cell = np.maximum.accumulate(starts)
+        live = np.append(~after_gap[1:], False)
+        self.origin, self.scale, self.shift = (
+            np.append(0, v * live) for v in (origin[point], 4 / h[point], 2 * numbers + 1)
+        )
 
 
 class _SegmentMoments(Totals):
     def __init__(self, cuts: _Cuts, values: list[Value], order: int, y_centre: Array | None) -> None:
-        self.edges, self.origin, self.scale, self.shift = cuts.edges, cuts.origin, cuts.scale, cuts.shift
+        self.edges, self.cell, self.places = cuts.edges, cuts.cell, (cuts.origin, cuts.scale, cuts.shift)
         self.values, self.y_centre = values, y_centre
-        self.sums = np.zeros((len(values), order, len(cuts.origin)))
+        self.sums = np.zeros((len(values), order, len(cuts.cell)))
 
     def add(self, block: Block) -> None:
         segment = self.edges.locate(block)
-        s = block.x[0] - self.origin.take(segment)
-        s *= self.scale.take(segment)
-        s -= self.shift.take(segment)
+        cell, (origin, scale, shift) = self.cell.take(segment), self.places
+        s = block.x[0] - origin.take(cell)
+        s *= scale.take(cell)
+        s -= shift.take(cell)
         y = centred_y(block, self.y_centre)
         for value, totals in zip(self.values, self.sums, strict=True):
             scatter_powers(totals, segment, value.of(block, y), s)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, lexical, sum_by
+from polars_kde._core.arrays import Array, Runs, lexical, neighbourhoods, sum_by
 from polars_kde._core.gaussian_sums import GaussianSums, cell_means
 from polars_kde._core.grids import distinct, even_grid, replace_groups
 from polars_kde._core.kernels import Kernel
@@ -65,17 +65,11 @@ def _rough_density(lattice: Lattice, weight: Array, place: Array, kernel: Kernel
     island, position = lattice.cells.owner[cell], (lattice.cells.rank[cell] + place[cell]) * per_cell - shift
     centre = np.floor(position + 0.27)  # rounded data puts positions on round numbers
 
-    # Each cell adds the nodes that the previous one did not reach.
-    advance = np.full(len(cell), np.inf)
-    np.subtract(centre[1:], centre[:-1], out=advance[1:], where=island[1:] == island[:-1])
-    added = Runs.of_sizes(np.minimum(advance, 2 * side + 1).astype(np.intp))
-    node = added.repeat(centre + side + 1 - added.sizes) + added.rank
+    added, node, after_gap = neighbourhoods(centre, island, side, side)
     steps = np.arange(-side, side + 1)
     bumps = weight[cell, None] * kernel.shape((steps + (centre - position)[:, None]) / per_h)
     height = sum_by(((added.last - side)[:, None] + steps).ravel(), bumps.ravel(), len(node))
 
-    after_gap = np.zeros(len(node), bool)
-    after_gap[added.first[advance > 2 * side + 1]] = True
     island = added.repeat(island)
     return (
         lattice.group[island],
@@ -139,15 +133,22 @@ class _Curve:
         chosen = np.append(True, seeds[1:] != seeds[:-1])
         chosen |= self.near_end & runs.spread(runs.sum(self.near_end) <= 0.3 * (size - 4))
         chosen[runs.first] = chosen[runs.last] = True
+        best, least = chosen.copy(), np.full(len(runs), np.inf)
         for _ in range(_ROUNDS):
             knots = chosen.nonzero()[0]
             stretches = Runs(np.append(knots, len(x)))
             following = np.append(knots[1:], knots[-1])
             slope = np.nan_to_num((height[following] - height[knots]) / (x[following] - x[knots]), posinf=0, neginf=0)
-            miss = np.abs(
+            above = (
                 stretches.repeat(height[knots]) + stretches.repeat(slope) * (x - stretches.repeat(x[knots])) - height
             )
-            miss = _grained(miss)
+            miss = _grained(np.abs(above))
+            # A point on a lone bump makes things worse until its feet get points too, and the points may run out first.
+            error = _grained(np.maximum(runs.max(miss), np.abs(runs.sum(self.gap * self._with_previous(above)))))
+            best, least = (
+                np.where(runs.spread(error <= np.maximum(least, 2 * _GOOD_ENOUGH)), chosen, best),
+                np.minimum(error, least),
+            )
             area = stretches.sum(np.append((self.gap * self._with_previous(miss))[1:], 0))
             # Errors in area add up over the stretches, so they count for more.
             score = _grained(np.maximum(stretches.max(miss), 4 * area))
@@ -160,5 +161,5 @@ class _Curve:
             if not len(split):
                 break
             chosen[stretches.argmax(miss)[split]] = True
-        chosen &= wanted[self.group]
+        chosen = best & wanted[self.group]
         return Points(Runs.of_equal(self.group[chosen]), x[None, chosen])

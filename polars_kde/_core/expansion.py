@@ -18,6 +18,7 @@ from polars_kde._core.arrays import Array, chunks
 from polars_kde._core.terms import Request, Value
 
 _NODES = 36
+_PROBES = np.linspace(-1, 1, 9)
 _MOST_TERMS_BY_HORNER = 9  # with more, one small matrix product for each point is faster
 _ROUNDING = 2e-14  # what adding up the moments can lose, relative to a shape's size on a pair of cells
 # Squared shapes feed only standard errors, which are a small share of the estimate wherever many rows are near.
@@ -76,7 +77,9 @@ def expand(request: Request, width: float, pieces: tuple[tuple[int, bool], ...])
     series = to_series @ values @ to_series.T  # (terms, pieces, s, t)
     size = np.abs(values).max(axis=(2, 3))
     magnitude = np.where(np.abs(series) > 2e-15 * size[..., None, None], np.abs(series), 0)
-    rest = np.array([magnitude.sum(axis=(2, 3)) - magnitude[..., :k, :k].sum(axis=(2, 3)) for k in range(_NODES + 1)])
+    # rest[k] is what an expansion of order k leaves out.
+    shells = (np.tril(magnitude).sum(axis=3) + np.triu(magnitude, 1).sum(axis=2)).transpose(2, 0, 1)
+    rest = np.concatenate([shells[::-1].cumsum(axis=0)[::-1], np.zeros((1, *size.shape))])
 
     squared = request.squares
     peak = np.array([np.abs(shape(np.linspace(-4, 4, 257))).max() for shape in shapes])
@@ -88,16 +91,15 @@ def expand(request: Request, width: float, pieces: tuple[tuple[int, bool], ...])
     def by_weighting(errors: Array) -> Array:
         return np.array([errors[squared == kind].max(axis=0, initial=0) for kind in (False, True)])
 
-    truncation = {}
+    truncation, kept = {}, (series * (magnitude > 0))[..., :order, :order] @ chebyshev.chebvander(_PROBES, order - 1).T
     for k in range(2, min(order, 8)):  # the error of interpolating at k Chebyshev nodes
-        slope = chebyshev.chebvander(nodes, _NODES - 1 - k) @ chebyshev.chebder(series * (magnitude > 0), k, axis=2)
-        steepest = np.abs(slope @ chebyshev.chebvander(nodes, _NODES - 1).T).max(axis=(2, 3))
-        truncation[k] = by_weighting(2 * steepest / (math.factorial(k) * 2**k))
+        slope = chebyshev.chebvander(_PROBES, order - 1 - k) @ chebyshev.chebder(np.eye(order), k)
+        truncation[k] = by_weighting(2 * np.abs(slope @ kept).max(axis=(2, 3)) / (math.factorial(k) * 2**k))
 
     powers = _powers_of_series(order)
     positions = request.by_source()
     factors = {value: _factors(series[terms, :, :order, :order], powers) for value, terms in positions.items()}
-    error = by_weighting(np.maximum(rest[order], 0) + _ROUNDING * size)
+    error = by_weighting(rest[order] + _ROUNDING * size)
     return Expansion(order, positions, factors, error, truncation, np.maximum(by_weighting(allowed), 1e-300))
 
 

@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, sum_by
+from polars_kde._core.arrays import Array, sum_by
 from polars_kde._core.boundary import Factor, PointFactor
-from polars_kde._core.clusters import cluster_batches
+from polars_kde._core.clusters import ClusterBatch, sum_over_clusters
 from polars_kde._core.mesh_sums import MeshSums
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
@@ -17,14 +17,16 @@ from polars_kde._core.rows import Block, Totals
 from polars_kde._core.stand_ins import stand_ins
 from polars_kde._core.sums import by_pieces, summarise
 from polars_kde._core.terms import Request, Term, Value
-from polars_kde._core.tiles import Neighbourhoods, Tiles
+from polars_kde._core.tiles import TILED_ROWS, Neighbourhoods, Tiles
 
 Product = tuple[Factor, ...]  # g: one factor for each column of x
 
 ACCURACY = 5e-7  # half of what is promised
 _TOLERANCE = 2e-7
-# Where terms of opposite sign or nearly equal size meet, or small values must be accurate in themselves.
+# Where terms of opposite sign meet, where small values must be accurate in themselves, or where it costs next to nothing.
 _TIGHT_TOLERANCE = 1e-11
+_SURFACE_REACH = 6.8  # in several columns the work grows with a power of the reach, and K is 1e-10 here
+_CLUSTER_REACH = 6.4  # a row this many bandwidths away moves a standard error by under 1e-7 of the peak
 
 
 class KernelMeans:
@@ -39,7 +41,9 @@ class KernelMeans:
         self.factor = factor = products[0][0]
         self.sums = None
         if len(h) == 1 or not any(axis.bounded for axis in products[0]):
-            tolerance = _TIGHT_TOLERANCE if tight or factor.linear or factor.derivative else _TOLERANCE
+            tolerance = (
+                _TIGHT_TOLERANCE if tight or factor.linear or factor.derivative or factor.kernel.compact else _TOLERANCE
+            )
             self.sums = summarise(profile, h, _request(products, self.errors, tolerance, profile.weighted))
 
     def at(self, points: Points) -> tuple[Array, Array]:
@@ -106,7 +110,7 @@ class KernelMeans:
 
     def _unsure(self, points: Points, mean: Array, variance: Array, slack: Array) -> Array:
         if isinstance(self.sums, MeshSums):
-            return np.zeros(len(points), bool)
+            return np.asarray(np.isinf(slack[0]))
         weight = points.spread(self.profile.weight)
         allowed = ACCURACY * points.largest(np.abs(mean[0]))
         if self.factor.derivative == 0:
@@ -119,36 +123,39 @@ class KernelMeans:
             unsure |= ~(doubt <= allowed * (allowed + np.sqrt(variance.min(axis=0))) / 2)
         return np.asarray(unsure)
 
-    def _neighbourhoods(self, points: Points) -> Neighbourhoods:
+    def _neighbourhoods(self, points: Points, limit: float = np.inf) -> Neighbourhoods:
         factor = self.factor
         return Neighbourhoods(
-            points, self.h, factor.reach, round=not factor.kernel.compact, open_left=factor.derivative < 0
+            points,
+            self.h,
+            min(factor.reach, limit + max(factor.derivative, 0) / 3),
+            round=not factor.kernel.compact,
+            open_left=factor.derivative < 0,
         )
 
     def _direct(self, points: Points) -> Array:
         g = _Products(self.products, points, self.h)
         rows = stand_ins(self.profile, points, self.h, self.factor)
-        near = self._neighbourhoods(points)
+        near = self._neighbourhoods(points, np.inf if len(self.h) == 1 else _SURFACE_REACH)
         totals = near.narrow(rows).fold(_DirectMeans(near, g, self.errors)).sums
         return totals[:-1].transpose(1, 2, 0)
 
     def _cluster_variance(self, points: Points, mean: Array) -> Array:
         """Σ over clusters of (Σw(g − f))², times G/(G − 1), over (Σw)²."""
-        near, g = self._neighbourhoods(points), _Products(self.products, points, self.h)
+        near, g = self._neighbourhoods(points, _CLUSTER_REACH), _Products(self.products, points, self.h)
         width = int(points.runs.sizes.max()) + 1
-        by_group = points.by_group(mean, width)
-        squares: Array = np.zeros(by_group.shape)
-        for batch in cluster_batches(self.profile, width * len(mean)):
+
+        def summarise(batch: ClusterBatch) -> Array:
             totals = batch.rows.fold(_ClusterMeans(near, g, len(batch.group), width)).sums
-            runs = Runs.of_equal(batch.group)
-            groups, weight = batch.group[runs.first], totals[0, :, -1:].copy()
-            for scores, centre, total in zip(totals, by_group, list(squares), strict=True):
-                scores -= weight * centre[groups if len(groups) == 1 else batch.group]
-                total[groups] += np.add.reduceat(np.square(scores, out=scores), runs.first)
+            return np.array([batch.products(totals, totals), batch.products(totals, totals[:1, :, -1:])])
+
+        sums = sum_over_clusters(self.profile, width * len(mean), summarise)
+        own, mixed = sums[..., points.group, points.runs.rank]
+        squares = np.maximum(own + mean * (mean * points.spread(sums[0, 0, :, -1]) - 2 * mixed), 0)
         clusters = self.profile.census.clusters
         assert clusters is not None
         factor = np.where(clusters > 1, clusters / (clusters - 1), np.nan) / self.profile.weight**2
-        return np.asarray(squares[:, points.group, points.runs.rank] * points.spread(factor))
+        return np.asarray(squares * points.spread(factor))
 
 
 @cache
@@ -174,10 +181,13 @@ class _Products:
         return len(self.factors)
 
     def on(self, tiles: Tiles) -> list[Array]:
-        return [math.prod((factor.on(tiles) for factor in g[1:]), start=g[0].on(tiles)) for g in self.factors]
+        shared: dict[tuple[int, int], tuple[Array, Array]] = {}
+        return [math.prod((f.on(tiles, shared) for f in g[1:]), start=g[0].on(tiles, shared)) for g in self.factors]
 
 
 class _DirectMeans(Totals):
+    block_rows = TILED_ROWS
+
     def __init__(self, near: Neighbourhoods, g: _Products, errors: bool) -> None:
         self.near, self.g = near, g
         self.sums = np.zeros((len(near.points) + 1, 3 if errors else 1, len(g)))
@@ -195,7 +205,7 @@ class _DirectMeans(Totals):
 class _ClusterMeans(Totals):
     """Σwg for each cluster and point. The first g's last column holds Σw."""
 
-    block_rows = 2**17
+    block_rows = TILED_ROWS
 
     def __init__(self, near: Neighbourhoods, g: _Products, n_clusters: int, width: int) -> None:
         self.near, self.g = near, g

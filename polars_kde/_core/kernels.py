@@ -53,10 +53,10 @@ class Kernel:
         return 1.0 if self is GAUSSIAN else float((self.roughness / self.moment(2) ** 2 / GAUSSIAN.roughness) ** 0.2)
 
     @cached
-    def corrected(self) -> Shape:
-        """The fourth-order kernel behind robust intervals."""
+    def correction(self) -> tuple[float, ...]:
+        """The polynomial in u that turns K into the fourth-order kernel behind robust intervals."""
         second, fourth = self.moment(2), self.moment(4)
-        return self.shape.times(fourth / (fourth - second**2), 0.0, -second / (fourth - second**2))
+        return fourth / (fourth - second**2), 0.0, -second / (fourth - second**2)
 
     def relative_weight(self, u: list[Array], shift: Array) -> Array:
         """The product kernel over the columns u, up to a constant. A Gaussian is 1 where Σu² equals `shift`."""

@@ -18,6 +18,7 @@ CONTROL_LEVELS = 1_000  # of all categorical controls together
 SERIES_COEFFICIENTS = 2_000
 SCORED_BANDWIDTHS = 10_000
 FOLDS = 500
+LEAST_SPREAD = 1e-140  # of x, so that its variance is still a float
 LIGHTEST_WEIGHT = 1e-150  # relative to the heaviest in its group, so that its square is still a float
 
 

@@ -7,12 +7,13 @@ keep such a fit well conditioned, since each vanishes on all the rows that are h
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.arrays import Array
 from polars_kde._core.caching import cached
-from polars_kde._core.clusters import cluster_batches
+from polars_kde._core.clusters import ClusterBatch, sum_over_clusters
 from polars_kde._core.linalg import inverse_root
 from polars_kde._core.local_model import Fits, LocalModel
 from polars_kde._core.nearest import Nearest
@@ -20,7 +21,7 @@ from polars_kde._core.points import Points
 from polars_kde._core.polynomials import exponents, newton_derivatives
 from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block, Totals
-from polars_kde._core.tiles import Neighbourhoods, Tiles
+from polars_kde._core.tiles import TILED_ROWS, Neighbourhoods, Tiles
 
 _RIDGE = 1e-14  # lets a first factorisation through where rounding has eaten a pivot
 _WELL_CONDITIONED = 1e-6  # below this pivot the sums are taken again in the basis that the first ones made orthonormal
@@ -41,7 +42,7 @@ class Anchors:
     @classmethod
     def at_points(cls, model: LocalModel, points: Points, h: Array) -> Anchors:
         """Plain powers of u, for points among the rows."""
-        radius = np.full(len(points), 1.0 if model.kernel.compact else 8.0)
+        radius = np.full(len(points), 1.0 if model.kernel.compact else 7.5)
         nodes = np.repeat(points.x[None], model.degree, axis=0)
         return cls(model, points, h, nodes, np.zeros(len(points)), radius, np.zeros(len(points), bool))
 
@@ -70,11 +71,16 @@ class Anchors:
     def on(self, tiles: Tiles) -> tuple[Array, list[Array]]:
         """The kernel and the basis, without its constant."""
         columns = range(self.model.n_columns)
-        kernel = self.model.kernel.relative_weight([tiles.u(column) for column in columns], tiles.at(self.shift))
+        u = [tiles.u(column) for column in columns]
+        kernel = self.model.kernel.relative_weight(u, tiles.at(self.shift))
         if self.points.own is not None:
             kernel *= ~(tiles.at(self.alone) & tiles.on_point())
-        # The limit keeps a sentinel value, whose weight is 0, from overflowing its powers.
-        return kernel, self._products([[tiles.u(c, node[c]).clip(-1e30, 1e30) for c in columns] for node in self.nodes])
+        distinct = self.nodes[: 1 if self.model.n_columns > 1 else None]  # several columns repeat one node
+        on_points = (distinct[..., tiles.point] == self.points.x[:, tiles.point]).all()
+        factors = [u] if on_points else [[tiles.u(column, node[column]) for column in columns] for node in distinct]
+        for factor in chain(*factors):  # a sentinel value has no weight, and must not overflow its powers
+            factor.clip(-1e30, 1e30, out=factor)
+        return kernel, self._products(factors * len(self.nodes))
 
     def _products(self, factors: list[list[Array]]) -> list[Array]:
         basis: dict[tuple[int, ...], Array] = {}
@@ -126,15 +132,15 @@ def cluster_variance(profile: Profile, anchors: Anchors, coefficients: Array) ->
     """The sandwich variance of each fit with scores summed in clusters, and the effective number of clusters."""
     points, scores = anchors.points, _Scores(anchors, coefficients, profile.y_moments.mean[0])
     width, n_sums = int(points.runs.sizes.max()) + 1, len(anchors.model.sizes) + 1
-    squares, kernel_total = np.zeros((n_sums, len(points.runs), width)), np.zeros((len(points.runs), width))
-    for batch in cluster_batches(profile, width * n_sums):
+
+    def summarise(batch: ClusterBatch) -> Array:
         totals = batch.rows.fold(_ClusterScores(scores, (n_sums, len(batch.group), width))).sums
-        runs = Runs.of_equal(batch.group)
-        groups = batch.group[runs.first]
-        kernel_total[groups] += np.add.reduceat(totals[-1], runs.first)
-        squares[:, groups] += np.add.reduceat(np.square(totals, out=totals), runs.first, axis=1)
-    squares = squares[:, points.group, points.runs.rank]
-    return squares[:-1], kernel_total[points.group, points.runs.rank] ** 2 / squares[-1]
+        return np.vstack(
+            [batch.products(totals, totals), batch.products(totals[-1:], np.ones((1, len(batch.group), 1)))]
+        )
+
+    sums = sum_over_clusters(profile, width * n_sums, summarise)[:, points.group, points.runs.rank]
+    return sums[:-2], sums[-1] ** 2 / sums[-2]
 
 
 def _gram(profile: Profile, anchors: Anchors, root: Array | None) -> tuple[Array, Array]:
@@ -151,6 +157,8 @@ def _gram(profile: Profile, anchors: Anchors, root: Array | None) -> tuple[Array
 
 
 class _Gram(Totals):
+    block_rows = TILED_ROWS
+
     def __init__(self, anchors: Anchors, y_centre: Array, root: Array | None) -> None:
         self.anchors, self.near, self.y_centre, self.root = anchors, anchors.neighbourhoods, y_centre, root
         self.sums = np.zeros((len(anchors.points) + 1, (anchors.model.sizes[-1] + 1) ** 2 + 1))
@@ -194,6 +202,8 @@ class _Scores:
 
 
 class _SquaredScores(Totals):
+    block_rows = TILED_ROWS
+
     def __init__(self, scores: _Scores) -> None:
         self.scores = scores
         self.sums = np.zeros((len(scores.anchors.points) + 1, len(scores.anchors.model.sizes)))
@@ -206,7 +216,7 @@ class _SquaredScores(Totals):
 
 
 class _ClusterScores(Totals):
-    block_rows = 2**17
+    block_rows = TILED_ROWS
 
     def __init__(self, scores: _Scores, shape: tuple[int, int, int]) -> None:
         self.scores, self.sums = scores, np.zeros(shape)

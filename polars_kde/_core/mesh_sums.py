@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial import polynomial
 
 from polars_kde._core.arrays import Array, chunks
+from polars_kde._core.caching import cached
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.quantiles import lines_at
@@ -25,6 +26,7 @@ from polars_kde._core.tiles import Neighbourhoods
 
 FEWEST_ROWS = 20_000  # below this, direct sums are about as fast
 _MOST_MOMENTS = 2**23
+_TILE_REACH = 10  # bandwidths, across which direct sums in effect pair a row with points
 _STENCIL = 14  # nodes on each axis that interpolate a cell
 _TAYLOR_ERROR = 4e-5  # for a lone row in the corner of a cell, relative to the kernel's peak
 
@@ -149,31 +151,49 @@ def _to_nodes(mesh: _Mesh, moments: Array, order: int, axis: int = 0) -> Array:
 class MeshSums(KernelSums):
     """For a single group."""
 
+    points_at_once = 2**20
+
     def __init__(self, profile: Profile, h: Array, request: Request, y_centre: Array | None) -> None:
-        self.request, self.y_centre, self.h, self.totals = request, y_centre, h, profile.totals[1:]
+        self.profile, self.request, self.y_centre, self.h = profile, request, y_centre, h
         self.mesh = mesh = _plan(profile, h[:, 0], request)
-        values = list(request.by_source())
-        all_inside = bool(mesh.holds(mesh.place(np.hstack([profile.low, profile.high]))).all())
-        moments = profile.rows.fold(_MeshMoments(mesh, values, y_centre, all_inside=all_inside)).sums
-        self.nodes = {
+        self.all_inside = bool(mesh.holds(mesh.place(np.hstack([profile.low, profile.high]))).all())
+
+    @cached
+    def nodes(self) -> dict[Value, Array]:
+        mesh, values = self.mesh, list(self.request.by_source())
+        moments = self.profile.rows.fold(_MeshMoments(mesh, values, self.y_centre, all_inside=self.all_inside)).sums
+        return {
             value: np.ascontiguousarray(_to_nodes(mesh, sums.reshape(-1, *mesh.cells), mesh.order))
             for value, sums in zip(values, moments, strict=True)
         }
-        self.strays = None if all_inside else profile.rows.map(partial(_outside, mesh))
+
+    def _pays(self, points: Points) -> bool:
+        """Whether a row has more work to do with the points near it than with the moments of its cell."""
+        span = np.maximum(np.ptp(points.x, axis=1), (self.profile.high - self.profile.low)[:, 0] / 3)
+        near = len(points) * np.minimum(_TILE_REACH * self.h[:, 0] / span, 1).prod()
+        near *= 30 if self.y_centre is not None else 1  # a direct fit does that much more with each pair
+        return bool(near + 10 > len(_exponents(len(self.h), self.mesh.order)))
 
     def at(self, points: Points) -> Sums:
         mesh, terms = self.mesh, self.request.terms
+        if not self._pays(points):
+            return Sums(np.zeros((len(terms), len(points))), np.full((2, len(points)), np.inf))
         place = mesh.place(points.x) * (mesh.width / mesh.spacing) + mesh.margin
         last = np.array(next(iter(self.nodes.values())).shape)[:, None] - mesh.window
         start = np.clip(np.floor(place) - mesh.window // 2 + 1, 0, last).astype(np.intp)
         values = np.zeros((len(terms), len(points)))
         for value, positions in self.request.by_source().items():
             values[positions] = self._contract(self.nodes[value], positions, place, start)
-        if self.strays is not None:
+        if not self.all_inside:
             near = Neighbourhoods(points, self.h, mesh.reach + 1, round=True)
-            values += self.strays.fold(_DirectTerms(near, self.request, self.y_centre)).sums[:-1].T
+            values += (
+                self.profile.rows.map(partial(_outside, mesh))
+                .fold(_DirectTerms(near, self.request, self.y_centre))
+                .sums[:-1]
+                .T
+            )
         # The errors of the rows in a cell mostly cancel, so this is what to expect and not a bound.
-        slack = np.abs(values[0]) * 1e-7 + self.totals * 1e-11
+        slack = np.abs(values[0]) * 1e-7 + self.profile.totals[1:] * 1e-11
         return Sums(values, slack)
 
     def _contract(self, nodes: Array, positions: list[int], place: Array, start: Array) -> Array:

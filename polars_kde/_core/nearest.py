@@ -49,8 +49,9 @@ class Nearest(Summary):
         squares = self.squared_distance
         squares = np.where(np.isfinite(squares), squares, 0)
         # A row whose weight underflows is of no use, and a heavy row counts from farther away.
+        # Several columns promise less accuracy, and pay more for each step of radius.
         farthest = np.minimum(squares.max(axis=1), squares[:, 0] + 1500)
-        return squares[:, 0], np.sqrt(farthest + NEGLIGIBLE * (2 if weighted else 1))
+        return squares[:, 0], np.sqrt(farthest + NEGLIGIBLE * ((1 if len(self.x) == 1 else 0.5) + weighted))
 
     def _squared_distance(self, x: Array) -> Array:
         u = (x - self.points.x[..., None]) / self.h[:, self.points.group, None]

@@ -47,12 +47,6 @@ class Points:
         index = runs.repeat(self.runs.first[groups]) + runs.rank
         return Points(runs, self.x.take(index, axis=1), None if self.own is None else self.own.take(index, axis=1))
 
-    def by_group(self, values: Array, width: int) -> Array:
-        """Values by point (on the last axis) as (..., groups, width), padded with 0."""
-        table = np.zeros((*values.shape[:-1], len(self.runs), width))
-        table[..., self.group, self.runs.rank] = values
-        return table
-
     def largest(self, values: Array) -> Array:
         """For each point, the largest of the values in its group, ignoring NaN."""
         filled = self.runs.sizes > 0

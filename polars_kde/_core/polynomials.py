@@ -17,7 +17,8 @@ def horner(coefficients: tuple[float, ...] | Array, u: Array) -> Array:
         return coefficients[0] + np.zeros(u.shape)
     value: Array = coefficients[-1] * u
     for coefficient in coefficients[-2:0:-1]:
-        value += coefficient
+        if np.ndim(coefficient) or coefficient:
+            value += coefficient
         value *= u
     value += coefficients[0]
     return value

@@ -98,7 +98,12 @@ def first_note(*causes: tuple[Array, Note]) -> Array:
 
 def group_notes(profile: Profile, *, needs_spread: bool) -> Array:
     """Which groups cannot be estimated, as far as their size and range tell."""
-    return first_note((profile.n == 0, Note.NO_ROWS), (~profile.has_spread & needs_spread, Note.NO_SPREAD))
+    if not needs_spread:
+        return first_note((profile.n == 0, Note.NO_ROWS))
+    underflows = (profile.high - profile.low).min(axis=0) < limits.LEAST_SPREAD
+    return first_note(
+        (profile.n == 0, Note.NO_ROWS), (~profile.has_spread, Note.NO_SPREAD), (underflows, Note.OVERFLOW)
+    )
 
 
 def in_batches(

@@ -219,6 +219,10 @@ class MemoryRows(Rows):
         return other
 
 
+def rows_within(low: Array, high: Array, block: Block) -> Block:
+    return block.filter(block.within(low, high))
+
+
 def _select_groups(groups: Array, block: Block) -> Block:
     first, last = block.groups.searchsorted([groups[0], groups[-1] + 1])
     block = block.slice(int(block.runs.starts[first]), int(block.runs.starts[last]))

@@ -14,6 +14,7 @@ from polars_kde._core.caching import cached
 from polars_kde._core.polynomials import horner
 
 Coefficients = tuple[float, ...]
+_FAR = 26.0  # a Gaussian is 1e-147 there; any farther and its square is subnormal, which is slow
 
 
 def _tidy(coefficients: Array) -> Coefficients:
@@ -50,9 +51,14 @@ class Shape:
 
     def branch(self, u: Array, *, left: bool) -> Array:
         """The smooth formula of one side, wherever u is."""
-        value = horner(self.left if left else self.right, u)
-        if not self.compact:
-            value *= np.exp(-0.5 * self.decay * u * u)
+        coefficients = self.left if left else self.right
+        if self.compact:
+            value = horner(coefficients, u)
+        else:
+            value = u * u
+            value *= -0.5 * self.decay
+            np.exp(value, out=value)
+            value *= coefficients[0] if len(coefficients) == 1 else horner(coefficients, u)
             if self.step:
                 from scipy.special import ndtr
 
@@ -61,7 +67,7 @@ class Shape:
 
     def __call__(self, u: Array) -> Array:
         if not self.compact:
-            return self.branch(u.clip(-60, 60), left=False)
+            return self.branch(u.clip(-_FAR, _FAR), left=False)
         inside = u.clip(-1, 1)
         value = self.branch(inside, left=False)
         if self.left != self.right:

@@ -16,6 +16,7 @@ from polars_kde._core.points import Points
 from polars_kde._core.rows import Block, Rows, Summary
 from polars_kde._core.search import Edges
 
+TILED_ROWS = 2**18  # the more rows are sorted together, the tighter their tiles
 _PAIRS_AT_ONCE = 2**15
 NEGLIGIBLE = 90.0  # a Gaussian weight is 3e-20 of another when its Σu² is this much larger
 

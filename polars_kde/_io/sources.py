@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import copy
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -83,9 +84,9 @@ class _FrameRows(MemoryRows):
         self.progress.advance(rows)
 
     def each(self, work: Callable[[slice], T], pieces: Sequence[slice]) -> list[T]:
-        if len(pieces) == 1:
-            return [work(pieces[0])]
-        pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8))  # each thread holds a batch's working memory
+        if len(pieces) == 1 or threading.current_thread().name.startswith(__name__):
+            return [work(piece) for piece in pieces]
+        pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8), __name__)  # each thread holds a batch's working memory
         try:
             # A copy of the context carries NumPy's error state to the threads.
             futures = [pool.submit(contextvars.copy_context().run, work, piece) for piece in pieces]

@@ -88,9 +88,7 @@ class Layout:
                         overflowed & (True if note is None else note == 0), Note.OVERFLOW, 0 if note is None else note
                     )
         series.append(_NOTES.clear(rows) if note is None or not note.any() else _NOTES.gather(note))
-        return pl.DataFrame(
-            [column.alias(name) for column, name in zip(series, self.names(codebook.columns), strict=True)]
-        )
+        return pl.DataFrame(dict(zip(self.names(codebook.columns), series, strict=True)))
 
     def numbers(self, values: Array, axis: Axis) -> tuple[pl.Series, Array | None]:
         """Estimates in the result's units; and which are null because they are infinite, if any is."""

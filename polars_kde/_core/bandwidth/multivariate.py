@@ -23,7 +23,7 @@ from polars_kde._core.points import Points
 from polars_kde._core.polynomials import exponents, horner
 from polars_kde._core.profile import Census, Profile
 from polars_kde._core.quantiles import fences, rounding_step
-from polars_kde._core.rows import Block, MemoryRows, Summary
+from polars_kde._core.rows import Block, MemoryRows, Summary, rows_within
 from polars_kde._core.tiles import Neighbourhoods
 
 Scale = Literal["std", "covariance"]
@@ -34,7 +34,7 @@ _PILOT_POINTS = 192
 def spread_matrix(profile: Profile, scale: Scale) -> Array:
     """diag(sd), or the symmetric root of the covariance, (columns, columns, groups). NaN where that is singular."""
     if scale == "std" or profile.census.n_columns == 1:
-        return np.asarray(np.eye(profile.census.n_columns)[..., None] * profile.sd)
+        return np.asarray(np.eye(profile.census.n_columns)[..., None] * np.where(profile.sd > 0, profile.sd, np.nan))
     covariance = profile.x_moments.covariance * profile.bessel
     correlation = np.nan_to_num(covariance / (profile.sd[:, None] * profile.sd), posinf=0, neginf=0)
     return np.where(np.linalg.eigvalsh(correlation.T)[:, 0] > 1e-10, _root(covariance), np.nan)
@@ -70,10 +70,10 @@ class Standardised:
         self.half_step = np.array([rounding_step(table) for table in tables]) / 2
         low, high = np.array([fences(table, _STRAY_IQRS) for table in tables]).swapaxes(0, 1)
         if (profile.low < low).any() or (profile.high > high).any():
-            inner = profile.map(partial(_within, low, high))
+            inner = profile.map(partial(rows_within, low, high))
             spared = ~inner.has_spread
             profile = (
-                profile.map(partial(_within, np.where(spared, -np.inf, low), np.where(spared, np.inf, high)))
+                profile.map(partial(rows_within, np.where(spared, -np.inf, low), np.where(spared, np.inf, high)))
                 if spared.any()
                 else inner
             )
@@ -153,10 +153,6 @@ class Standardised:
                 1.5 * h.clip(None, reference)
             )
         return np.asarray(h)
-
-
-def _within(low: Array, high: Array, block: Block) -> Block:
-    return block.filter(block.within(low, high))
 
 
 class _Sample(Summary):

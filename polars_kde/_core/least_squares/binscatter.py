@@ -14,12 +14,13 @@ from polars_kde._core.inference import Inference
 from polars_kde._core.least_squares.bases import Pieces
 from polars_kde._core.least_squares.curves import curve, held_controls, result_columns
 from polars_kde._core.least_squares.design import Controls, Design
-from polars_kde._core.least_squares.regression import Fit, Products, regress
+from polars_kde._core.least_squares.fit import Fit
+from polars_kde._core.least_squares.regression import Products, regress
 from polars_kde._core.linalg import inverse_root, solve
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.results import Estimates, group_notes, in_batches
-from polars_kde._core.rows import Block
+from polars_kde._core.rows import Block, rows_within
 
 Spacing = Literal["quantile", "even"]
 MOST_AUTO_BINS = 1_000
@@ -35,7 +36,9 @@ class Binscatter:
 
     def run(self, profile: Profile) -> Estimates:
         if isinstance(self.bins, np.ndarray):
-            profile = profile.map(partial(_between, self.bins[0], self.bins[-1]))
+            profile = profile.map(
+                partial(rows_within, *(np.full((1, len(profile)), end) for end in self.bins[[0, -1]]))
+            )
             most: Array | int = len(self.bins)
         else:
             most = np.minimum(profile.n, self.bins or np.minimum(4 * np.cbrt(profile.n), MOST_AUTO_BINS))
@@ -154,7 +157,3 @@ class _Spread:
 
 def _unweighted(block: Block) -> Block:
     return replace(block, weight=block.count, square=block.count, controls=None, categories=None)
-
-
-def _between(low: float, high: float, block: Block) -> Block:
-    return block.filter((block.x[0] >= low) & (block.x[0] <= high))

@@ -11,7 +11,7 @@ from polars_kde._core.inference import Inference, interval_columns
 from polars_kde._core.lattice import as_block
 from polars_kde._core.least_squares.bases import Basis, Features, live_columns
 from polars_kde._core.least_squares.design import Controls
-from polars_kde._core.least_squares.regression import Fit
+from polars_kde._core.least_squares.fit import Fit
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.results import Note, first_note
