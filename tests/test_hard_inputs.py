@@ -319,6 +319,25 @@ def test_columns_on_a_line_have_no_joint_density(run):
     assert len(messages) == 1
 
 
+@pytest.mark.filterwarnings("ignore::polars_kde.KdeWarning")
+@pytest.mark.parametrize(
+    "method",
+    [
+        call("density", "x", kernel="epanechnikov", weights="w", counts="k"),
+        call("series", "x", "y", degree="cv", weights="w"),
+        call("nw", ["x", "z"], "y", at=[[3, 0]]),
+    ],
+    ids=["density", "series", "nw"],
+)
+def test_spread_too_small_to_square_gives_a_value_or_a_note(method):
+    frame = pl.DataFrame(
+        {"x": [1e-300, 0, 0], "y": [1e-300, 1, 1e15], "z": [1.0, 1, 5], "w": [1e30, 1, 0], "k": [3, 1, 1]}
+    )
+    result = eager(frame, method)
+    assert result.height > 0
+    assert (result["estimate"].is_finite().fill_null(False) | result["note"].is_not_null()).all()
+
+
 def test_window_with_one_cluster_has_no_error(run):
     result = run(run.frame, "nw", kernel="uniform", bandwidth=0.5, cluster=pl.col("x") // 2, at=[3])
     assert_near(floats(result), [run.y[np.abs(run.x - 3) <= 0.5].mean()])

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from calls import assert_agree, assert_near, call, eager, floats, split, streamed
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_kde.KdeWarning")
@@ -130,6 +130,7 @@ def test_order_and_chunks_do_not_matter(data, method, weights, way):
 
 
 @given(data(), data(), ANY_METHOD, WEIGHTS)
+@example(Data(("outlier", 40, 0)), Data(("normal", 3, 0)), call("nw", "x", "y", grid=12), None)
 def test_group_gets_what_it_would_get_alone(data, other, method, weights):
     neighbours = other.frame.with_columns(pl.col("x", "y", "w") * 1e4, g=pl.int_range(pl.len(), dtype=pl.Int32) % 2 * 2)
     together = run(pl.concat([neighbours, data.frame.with_columns(g=1)]), method, by="g", weights=weights)
@@ -151,6 +152,8 @@ def test_estimate_does_not_depend_on_the_other_points(data, method, far, n_near)
 
 
 @given(data((7, 40, 300, 2500)), KERNELS | st.just("uniform"), DENSITY_RULES, WEIGHTS, st.booleans())
+@example(Data(("heavy", 7, 0)), "uniform", "plugin", None, False)
+@example(Data(("outlier", 7, 0)), "gaussian", "plugin", None, False)
 def test_density_is_never_negative_and_has_area_one(data, kernel, rule, weights, bounded):
     frame = data.frame.vstack(rows("normal", 2, 0))
     options = {"bounds": (frame["x"].min(), None), "boundary": "reflect"} if bounded else {}
