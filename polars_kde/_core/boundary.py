@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from polars_kde._core import limits
 from polars_kde._core.arrays import Array
 from polars_kde._core.kernels import Kernel
 from polars_kde._core.linalg import inverse_root
@@ -17,7 +18,6 @@ from polars_kde._core.tiles import NEGLIGIBLE, Tiles
 from polars_kde.exceptions import KdeError
 
 Boundary = Literal["linear", "reflect"]
-_WIDEST_REFLECTED = 100  # the bandwidth, in distances between the bounds
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ class Factor:
             bound = self.low if self.low > -np.inf else self.high
             return [(1.0, x), (mirrored, 2 * bound - x)]
         period = 2 * (self.high - self.low)
-        if h.max() > _WIDEST_REFLECTED * period / 2:
+        if h.max() > limits.REFLECTED_WIDTH * period / 2:
             raise KdeError(
-                f"the bandwidth is over {_WIDEST_REFLECTED} times the distance between the `bounds`; give a smaller one"
+                f"the bandwidth is over {limits.REFLECTED_WIDTH} times the distance between the `bounds`; give a smaller one"
             )
         images = [(1.0, x)]
         for k in range(int(2 * self.reach * h.max() / period) + 1):

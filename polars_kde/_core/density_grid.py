@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, lexical, neighbourhoods, sum_by
+from polars_kde._core.arrays import EPSILON, Array, Runs, lexical, neighbourhoods, sum_by
 from polars_kde._core.gaussian_sums import GaussianSums, cell_means
 from polars_kde._core.grids import distinct, even_grid, replace_groups
 from polars_kde._core.kernels import Kernel
@@ -32,7 +32,8 @@ def density_axis(
 
     Gaussian `sums` at the narrowest save a pass.
     """
-    (low, high), (h, widest) = ends, bandwidths
+    h, widest = bandwidths
+    low, high = (_off_spikes(end, h) for end in ends)
     points = even_grid(low, high, size)
     # At this step even a lone row's bump is drawn within 4% of its height.
     doubtful = (high - low) / max(size - 1, 1) > 1.1 * h / _NODES_PER_H[kernel.compact]
@@ -47,6 +48,8 @@ def density_axis(
     group, x, height, after_gap = _rough_density(
         lattice, weight * doubtful[lattice.cells.repeat(lattice.group)], place, kernel
     )
+    moved = _off_spikes(x, h[group])
+    x, height = moved, height * (moved == x)
     curve = _Curve(
         Runs.of_equal(group), x, height, after_gap, (low[groups], high[groups]), widest[groups] * kernel.reach
     )
@@ -54,6 +57,11 @@ def density_axis(
     if not unresolved.any():
         return points
     return replace_groups(points, groups[unresolved], distinct(curve.placed_grid(size, unresolved)))
+
+
+def _off_spikes(x: Array, h: Array) -> Array:
+    """Around a value like 1e30 floats lie too far apart to draw a bump, so a point there steps aside."""
+    return np.where(np.abs(x) * EPSILON > h, x * (1 - 16 * EPSILON), x)
 
 
 def _rough_density(lattice: Lattice, weight: Array, place: Array, kernel: Kernel) -> tuple[Array, Array, Array, Array]:
@@ -149,9 +157,12 @@ class _Curve:
                 np.where(runs.spread(error <= np.maximum(least, 2 * _GOOD_ENOUGH)), chosen, best),
                 np.minimum(error, least),
             )
-            area = stretches.sum(np.append((self.gap * self._with_previous(miss))[1:], 0))
-            # Errors in area add up over the stretches, so they count for more.
-            score = _grained(np.maximum(stretches.max(miss), 4 * area))
+            # Errors in area add up over the stretches, so they count for more. A line above the curve is mended by a
+            # low point; one below it in a sparse tail is best left, since a point on a lone bump overshoots.
+            area = stretches.sum(np.append((self.gap * self._with_previous(above))[1:], 0))
+            worst_miss, area = stretches.max(miss), _grained(np.maximum(6 * area, -area))
+            score = np.maximum(worst_miss, area)
+            miss = np.where(stretches.repeat(area > worst_miss) & (above < 0), miss * _GRAIN, miss)
             group = self.group[knots]
             in_group = Runs.of_equal(group)
             worst = (score > _GOOD_ENOUGH) & (score >= in_group.spread(in_group.max(score)) / 4) & wanted[group]

@@ -15,14 +15,13 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from polars_kde._core.arrays import Array, chunks
+from polars_kde._core.linalg import product_in_one_thread
 from polars_kde._core.terms import Request, Value
 
 _NODES = 36
 _PROBES = np.linspace(-1, 1, 9)
 _MOST_TERMS_BY_HORNER = 9  # with more, one small matrix product for each point is faster
 _ROUNDING = 2e-14  # what adding up the moments can lose, relative to a shape's size on a pair of cells
-# Squared shapes feed only standard errors, which are a small share of the estimate wherever many rows are near.
-_LOOSER_SQUARES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +38,7 @@ class Expansion:
 
     def polynomials(self, value: Value, moments: Array) -> Array:
         """(cells, order, terms) from the moments (cells, pieces × order) around each cell."""
-        return reduce(np.matmul, self.factors[value], moments).reshape(len(moments), self.order, -1)
+        return reduce(product_in_one_thread, self.factors[value], moments).reshape(len(moments), self.order, -1)
 
     def subdivisions(self, moments: int) -> int:
         """Into how many fine cells to cut a cell, so that this many moments are enough."""
@@ -83,7 +82,7 @@ def expand(request: Request, width: float, pieces: tuple[tuple[int, bool], ...])
 
     squared = request.squares
     peak = np.array([np.abs(shape(np.linspace(-4, 4, 257))).max() for shape in shapes])
-    allowed = request.tolerance * peak * np.where(squared, _LOOSER_SQUARES, 1)
+    allowed = request.tolerance * peak * np.where(squared, request.looser_squares, 1)
     order = max(
         2, int(np.argmax((rest.max(axis=2) <= np.maximum(allowed / 2, _ROUNDING * size.max(axis=1))).all(axis=1)))
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -23,6 +24,7 @@ Product = tuple[Factor, ...]  # g: one factor for each column of x
 
 ACCURACY = 5e-7  # half of what is promised
 _TOLERANCE = 2e-7
+_MANY_ROWS = 10_000  # with fewer, a lone row's standard error is large enough to need accurate squares
 # Where terms of opposite sign meet, where small values must be accurate in themselves, or where it costs next to nothing.
 _TIGHT_TOLERANCE = 1e-11
 _SURFACE_REACH = 6.8  # in several columns the work grows with a power of the reach, and K is 1e-10 here
@@ -44,7 +46,8 @@ class KernelMeans:
             tolerance = (
                 _TIGHT_TOLERANCE if tight or factor.linear or factor.derivative or factor.kernel.compact else _TOLERANCE
             )
-            self.sums = summarise(profile, h, _request(products, self.errors, tolerance, profile.weighted))
+            few_rows = bool(profile.kish.min() < _MANY_ROWS)
+            self.sums = summarise(profile, h, _request(products, self.errors, tolerance, profile.weighted, few_rows))
 
     def at(self, points: Points) -> tuple[Array, Array]:
         """Means and variances, each (products, points). Points must lie within the bounds."""
@@ -159,7 +162,7 @@ class KernelMeans:
 
 
 @cache
-def _request(products: tuple[Product, ...], errors: bool, tolerance: float, weighted: bool) -> Request:
+def _request(products: tuple[Product, ...], errors: bool, tolerance: float, weighted: bool, few_rows: bool) -> Request:
     first = products[0][0]
     if first.linear:
         size, kernel = 3 if products[-1][0].corrected else 2, first.kernel.shape
@@ -170,7 +173,8 @@ def _request(products: tuple[Product, ...], errors: bool, tolerance: float, weig
         once = [tuple(factor.shape for factor in product) for product in products]  # type: ignore[misc]
         with_squares = once * weighted + [tuple(shape.squared for shape in shapes) for shapes in once]  # type: ignore[misc]
     terms = [Term(Value(), shapes) for shapes in once] + [Term(Value(True), shapes) for shapes in with_squares * errors]
-    return Request(tuple(terms), tolerance, weighted)
+    request = Request(tuple(terms), tolerance, weighted)
+    return replace(request, looser_squares=0.1) if few_rows else request
 
 
 class _Products:

@@ -10,6 +10,7 @@ import numpy as np
 from polars_kde._core.arrays import Array, Runs, lexical
 from polars_kde._core.caching import cached
 from polars_kde._core.expansion import coarsening
+from polars_kde._core.linalg import product_in_one_thread
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block, Summary
@@ -137,9 +138,10 @@ class CellMoments(Summary):
         matrix = coarsening(self.subdivisions, self.moments, self.order)
         for value, fine in zip(self.values, self.fine, strict=False):
             if self.subdivisions == 1:
-                self.totals[value] = fine.T @ matrix[:, 0]
+                self.totals[value] = product_in_one_thread(fine.T, matrix[:, 0])
             else:
-                self.totals[value] = (fine.reshape(self.moments, -1, self.subdivisions) @ matrix).sum(axis=0)
+                by_cell = fine.reshape(self.moments, -1, self.subdivisions)
+                self.totals[value] = np.sum(list(map(product_in_one_thread, by_cell, matrix)), axis=0)
         self.fine = []
 
     def merge(self, other: Self) -> None:

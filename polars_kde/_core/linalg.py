@@ -6,6 +6,8 @@ import numpy as np
 
 from polars_kde._core.arrays import Array
 
+_ONE_THREAD_PRODUCT = 2**18  # multiplications, up to which OpenBLAS starts no threads
+
 
 def inverse_root(gram: Array, least_pivot: float, reference: Array | None = None) -> tuple[Array, Array]:
     """A lower-triangular R with R·gram·Rᵀ = I, so that RᵀR inverts `gram`; and the pivots.
@@ -33,3 +35,17 @@ def solve(root: Array, vector: Array) -> Array:
     leading = root[: len(vector), : len(vector)]
     solution: Array = np.einsum("in,ikn->kn", np.einsum("ikn,kn->in", leading, vector), leading)
     return solution
+
+
+def product_in_one_thread(tall: Array, small: Array) -> Array:
+    """tall @ small, as a stack of products too small for BLAS to share out.
+
+    Batches of groups already fill the cores, and BLAS threads that wait for a busy core cost many times the product.
+    """
+    rows = max(_ONE_THREAD_PRODUCT // small.size, 8)
+    if (whole := len(tall) // rows * rows) <= rows:
+        return np.asarray(tall @ small)
+    product = np.empty((len(tall), small.shape[1]))
+    np.matmul(tall[:whole].reshape(-1, rows, len(small)), small, out=product[:whole].reshape(-1, rows, small.shape[1]))
+    np.matmul(tall[whole:], small, out=product[whole:])
+    return product

@@ -15,16 +15,18 @@ from polars_kde._core.caching import cached
 from polars_kde._core.quantiles import (
     HAIR,
     averaging_range,
+    fences,
     lines_at,
     lines_of_ranks,
     order_statistics,
     weighted_quantiles,
 )
-from polars_kde._core.rows import Block, Rows, Summary, Transform
+from polars_kde._core.rows import Block, Rows, Summary, Transform, rows_within
 from polars_kde._core.sketch import ROWS_WORTH_GATHERING, Sketch
 from polars_kde._core.table import Table, tally
 
 SMALL_GROUP = 2048  # up to this many rows, sorting is cheaper than sketching
+_STRAY_IQRS = 10
 QUARTILES = np.array([0.25, 0.75])
 
 
@@ -168,6 +170,21 @@ class Profile:
     @cached
     def _columns(self) -> dict[int, Profile]:
         return {}
+
+    def without_strays(self) -> Profile:
+        """Without the rows that are far outliers in a column of x, unless that would leave no spread."""
+        low, high = self.fences
+        if not ((self.low < low).any() or (self.high > high).any()):
+            return self
+        inner = self.map(partial(rows_within, low, high))
+        if (spared := ~inner.has_spread).any():
+            return self.map(partial(rows_within, np.where(spared, -np.inf, low), np.where(spared, np.inf, high)))
+        return inner
+
+    @cached
+    def fences(self) -> Array:
+        """The limits (2, columns, groups) past which a row is a stray."""
+        return np.array([fences(self.table_of(column), _STRAY_IQRS) for column in range(len(self.low))]).swapaxes(0, 1)
 
     def pooled(self, factor: Array | None = None) -> Profile:
         """All rows as one group, with each group's weights times `factor`; by default, as the frame had them."""
@@ -331,13 +348,15 @@ def _pieces_needed(sketch: Sketch, n: Array, kish: Array, cells: Array) -> Array
     table, runs = sketch.table, sketch.table.runs
     rate = kish**-0.2
     share = table.share
-    quartiles = table.x[lines_at(table, table.weight, QUARTILES)]
-    iqr = quartiles[:, 1] - quartiles[:, 0]
-    # A sixth of the normal-reference bandwidth, and the share of rows that so wide a cell holds near a sharp peak.
-    widths = (sketch.high - sketch.low) / runs.spread(np.where(iqr > 0, iqr * rate / 7, np.inf))
-    too_wide = (widths > 1) & (table.count > runs.spread(np.sqrt(n) / 8))
+    # A sixth of the normal-reference bandwidth where the rows are densest; a normal's middle eighth is 0.32 sd wide.
+    eighths = np.diff(table.x[lines_at(table, table.weight, np.arange(1, 8) / 8)])
+    widths = (sketch.high - sketch.low) / runs.spread(np.where(eighths > 0, eighths, np.inf).min(axis=1) * rate * 0.6)
+    harmless = runs.spread(np.sqrt(n) / 8)  # a spike of so few rows is lost in the noise
+    too_wide = (widths > 1) & (table.count > harmless)
     too_heavy = (share > runs.spread(rate / 12)) & (table.count > 16)
-    pieces = np.maximum(too_wide * np.minimum(2 * widths, table.count), too_heavy * (8 + share * runs.spread(cells)))
+    pieces = np.maximum(
+        too_wide * np.minimum(2 * widths, 4 * table.count / harmless), too_heavy * (8 + share * runs.spread(cells))
+    )
     return np.asarray(np.ceil(np.minimum(pieces, runs.spread(cells))))
 
 

@@ -73,24 +73,24 @@ def rounding_step(table: Table) -> Array:
     It is the median gap between neighbouring values, where a gap counts as 0 unless both are tied. Each gap weighs as
     much as its lighter side, so neither one mass point nor a few stray values make or break a step.
     """
-    step = np.zeros(len(table.runs))
-    if table.count.max() < 2:
-        return step
-    gap = table.x[1:] - table.x[:-1]
-    real = (table.group[1:] == table.group[:-1]) & (gap > 16 * EPSILON * np.abs(table.x[1:]))
-    rows = np.minimum(table.count[1:], table.count[:-1])[real]
-    if len(rows):
-        gaps = Table.union([Table(table.group[1:][real], gap[real] * (rows > 1), rows, rows, rows)])
-        middle = (gaps.runs.sum(gaps.count) - 1) // 2
-        step[gaps.group[gaps.runs.first]] = order_statistics(gaps, middle[:, None])[:, 0]
-    return step
+    return _median_gap(table, least_rows=2) if table.count.max() > 1 else np.zeros(len(table.runs))
 
 
 def typical_gap(table: Table) -> Array:
-    """The median gap between neighbouring lines."""
-    runs = table.runs
-    gap = np.where(runs.rank > 0, np.append(0, table.x[1:] - table.x[:-1]), 0)
-    return runs.sort(gap).take(runs.first + runs.sizes // 2)
+    """The median gap between neighbouring values, tied or not."""
+    return _median_gap(table, least_rows=1)
+
+
+def _median_gap(table: Table, least_rows: int) -> Array:
+    median, gap = np.zeros(len(table.runs)), table.x[1:] - table.x[:-1]
+    real = (table.group[1:] == table.group[:-1]) & (gap > 16 * EPSILON * np.abs(table.x[1:]))
+    rows = np.minimum(table.count[1:], table.count[:-1])[real]
+    if len(rows):
+        gaps = Table(table.group[1:][real], gap[real] * (rows >= least_rows), rows, rows, rows)
+        gaps = gaps.take(order_within(gaps.group, gaps.x))
+        middle = (gaps.runs.sum(gaps.count) - 1) // 2
+        median[gaps.group[gaps.runs.first]] = order_statistics(gaps, middle[:, None])[:, 0]
+    return median
 
 
 def fences(table: Table, iqrs: float) -> tuple[Array, Array]:
@@ -101,3 +101,30 @@ def fences(table: Table, iqrs: float) -> tuple[Array, Array]:
     low, high = np.where(high > low, low, low_decile), np.where(high > low, high, high_decile)
     margin = np.where(high > low, iqrs * (high - low), np.inf)
     return low - margin, high + margin
+
+
+def without_heaps(table: Table) -> tuple[Table, Array] | None:
+    """The table with each heap cut down to its neighbours' size, and which groups have heaps that matter, if any has.
+
+    A heap is a value, such as a zero or a round number, that has clearly more rows than the values beside it.
+    """
+    runs, count = table.runs, table.count
+    if count.max() < 5:
+        return None
+    line = np.arange(len(table))
+    before, after = np.maximum(line - 1, runs.spread(runs.first)), np.minimum(line + 1, runs.spread(runs.last))
+
+    def beside(values: Array) -> Array:
+        return np.array([values[before] * (before < line), values[after] * (after > line)])
+
+    usual = beside(count).max(axis=0)
+    heap = (count > 1.25 * usual + 3 * np.sqrt(usual)) & (usual > 0)
+    if not heap.any():
+        return None
+    density = count * (after - before) / (table.x[after] - table.x[before])  # a wide cell is not a heap
+    heap &= density > 1.25 * beside(density).sum(axis=0) / (after - before)
+    # With fewer tied pairs than rows, the heaps cannot move a rule far.
+    heaped = runs.sum((heap * (count - usual)) ** 2) > runs.sum(count)
+    kept = np.where(heap, usual / count, 1)
+    flattened = Table(table.group, table.x, count * kept, table.weight * kept, table.square * kept)
+    return (flattened, heaped) if heaped.any() else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -18,24 +18,22 @@ class Note(IntEnum):
     """Why an estimate or an interval is null."""
 
     NONE = 0
-    NO_ROWS = 1
-    NO_SPREAD = 2
-    COLLINEAR = 3
-    FEW_VALUES = 4
-    UNIDENTIFIED = 5
-    THIN = 6
-    FEW_ROWS = 7
-    FEW_CLUSTERS = 8
-    NO_INTERVAL = 9
-    NO_SCORE = 10
-    OVERFLOW = 11
+    NO_ROWS = auto()
+    NO_SPREAD = auto()
+    COLLINEAR = auto()
+    UNIDENTIFIED = auto()
+    THIN = auto()
+    FEW_ROWS = auto()
+    FEW_CLUSTERS = auto()
+    NO_INTERVAL = auto()
+    NO_SCORE = auto()
+    OVERFLOW = auto()
 
 
 NOTE_TEXTS = {
     Note.NO_ROWS: "the group has no usable row",
     Note.NO_SPREAD: "x has no spread in the group",
     Note.COLLINEAR: "the columns of x are collinear in the group; give a bandwidth for each",
-    Note.FEW_VALUES: "x has too few distinct values in the group for this fit",
     Note.UNIDENTIFIED: "the rows do not identify the fit at this point",
     Note.THIN: "too few rows near this point",
     Note.FEW_ROWS: "too few rows for a standard error",
@@ -44,7 +42,7 @@ NOTE_TEXTS = {
     Note.NO_SCORE: "some rows that are left out cannot be predicted at this bandwidth",
     Note.OVERFLOW: "the values are too large or too small for floating point; rescale them",
 }
-GROUP_NOTES = (Note.NO_ROWS, Note.NO_SPREAD, Note.COLLINEAR, Note.FEW_VALUES, Note.OVERFLOW)  # these earn a warning
+GROUP_NOTES = (Note.NO_ROWS, Note.NO_SPREAD, Note.COLLINEAR, Note.OVERFLOW)  # these earn a warning
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Estimates:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Estimates]) -> Estimates:
-        """All rows, sorted by group. Within a group they keep the order of `parts`."""
+        """All rows, by group and then in the order of `parts`, which are emptied to save memory."""
         if len(parts) == 1:
             return parts[0]
         shapes = {name: values.shape[:-1] for part in parts for name, values in part.columns.items()}
@@ -80,7 +78,9 @@ class Estimates:
             ]
             return np.asarray(np.concatenate(filled, axis=-1)[..., order])
 
-        columns = {name: join([p.columns.get(name) for p in parts], shape, np.nan) for name, shape in shapes.items()}
+        columns = {
+            name: join([p.columns.pop(name, None) for p in parts], shape, np.nan) for name, shape in shapes.items()
+        }
         x, note = join([part.x for part in parts], (), np.nan), join([part.note for part in parts], (), np.int8(0))
         return cls(group[order], x, columns, note)
 

@@ -81,8 +81,9 @@ class Block:
 
     def spread(self, values: Array) -> Array:
         """Values by group (on the last axis), in a shape that broadcasts against the rows."""
-        values = values.take(self.groups, axis=-1)
-        return values if len(self.groups) == 1 else self.runs.repeat(values)
+        if values.shape[-1] == 1:
+            return values
+        return self.runs.spread(values.take(self.groups, axis=-1))
 
     def weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight
@@ -144,7 +145,7 @@ class Block:
 class Summary(ABC):
     """Sums over rows. Adding blocks in any order, or merging the summaries of any split, gives the same sums."""
 
-    block_rows = 2**15  # a few columns of this length stay in the processor's cache
+    block_rows = 2**16  # a few columns of this length stay in the processor's cache
 
     @abstractmethod
     def add(self, block: Block) -> None:

@@ -23,7 +23,7 @@ class Edges:
         span = np.where(np.isfinite(high - low), high - low, 0.0)
         self.low -= span / 2
         self.slots = int(min(max(min(128 * len(values), rows / 4) / len(runs), 2), 2**20))
-        self.scale = np.where(span > 1e-290, self.slots / (2 * span), 1.0)
+        self.scale = np.where(span > 1e-290, self.slots / 2 / span, 1.0)
         slot = self._slot(values, runs.repeat(self.low), runs.repeat(self.scale)) + runs.owner * (self.slots + 1)
         held = sum_by(slot, None, len(runs) * (self.slots + 1)).astype(np.intp)
         self.before = offsets(held)

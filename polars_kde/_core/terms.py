@@ -41,6 +41,8 @@ class Request:
     terms: tuple[Term, ...]
     tolerance: float  # on each shape, relative to its largest value
     weighted: bool  # if not, w and w² are the same
+    # Squared shapes feed only standard errors, which are a small share of the estimate wherever many rows are near.
+    looser_squares: float = 16
 
     def source(self, value: Value) -> Value:
         return value if self.weighted else Value(False, value.y_power)
@@ -56,7 +58,7 @@ class Request:
 
     @cached
     def _hash(self) -> int:
-        return hash((self.terms, self.tolerance, self.weighted))
+        return hash((self.terms, self.tolerance, self.weighted, self.looser_squares))
 
     def by_source(self) -> dict[Value, list[int]]:
         """The distinct values to be summed, each with the positions of its terms."""

@@ -18,6 +18,7 @@ from polars_kde._io.units import Axis, float_series
 _WHOLE = ("bin", "count", "degree", "knots", "n")
 _EDGES = ("bin_left", "bin_mid", "bin_right")
 _NOTES = pl.Series([NOTE_TEXTS.get(note) for note in Note])
+_NO_NOTE = _NOTES[:1]
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Layout:
                     note = np.where(
                         overflowed & (True if note is None else note == 0), Note.OVERFLOW, 0 if note is None else note
                     )
-        series.append(_NOTES.clear(rows) if note is None or not note.any() else _NOTES.gather(note))
+        series.append(_NO_NOTE.new_from_index(0, rows) if note is None or not note.any() else _NOTES.gather(note))
         return pl.DataFrame(dict(zip(self.names(codebook.columns), series, strict=True)))
 
     def numbers(self, values: Array, axis: Axis) -> tuple[pl.Series, Array | None]:

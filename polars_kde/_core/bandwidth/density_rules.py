@@ -6,15 +6,17 @@ import math
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.arrays import EPSILON, Array, Runs
 from polars_kde._core.bandwidth.search import Function, fixed_point
 from polars_kde._core.bandwidth.spectrum import Roughness
 from polars_kde._core.caching import cached
 from polars_kde._core.kernels import GAUSSIAN
 from polars_kde._core.profile import QUARTILES, Profile
-from polars_kde._core.quantiles import robust_scale, rounding_step, typical_gap, weighted_quantiles
+from polars_kde._core.quantiles import robust_scale, rounding_step, typical_gap, weighted_quantiles, without_heaps
+from polars_kde._core.table import Table
 
 _NORMAL_IQR = 1.349
+_HEAPED_SHARE = 0.6  # of the plug-in without the heaps, below which no rule goes
 
 
 def normal_reference(n: Array, n_columns: int) -> Array:
@@ -35,29 +37,32 @@ def _peak_of_derivative(order: int) -> float:
 class DataDriven:
     """The rules that estimate the density's curvature. Inside, lengths are in units of a robust scale."""
 
-    def __init__(self, profile: Profile) -> None:
-        table, self.n = profile.table, profile.kish
-        quartiles = weighted_quantiles(table, QUARTILES, self.n)
-        self.scale = robust_scale(
-            table, quartiles, _sd(table.runs, table.x, table.weight) * np.sqrt(profile.bessel), _NORMAL_IQR
-        )
+    def __init__(self, table: Table, *, may_be_heaped: bool = True) -> None:
+        runs = table.runs
+        self.n = runs.sum(table.weight) ** 2 / runs.sum(table.square)
+        sd = _sd(runs, table.x, table.weight) * np.sqrt(self.n / np.maximum(self.n - 1, EPSILON))
+        self.scale = robust_scale(table, weighted_quantiles(table, QUARTILES, self.n), sd, _NORMAL_IQR)
         self.table, self.roughness = table, Roughness(table, self.scale)
-        self.half_step = rounding_step(table) / 2
-        self.range = profile.high[0] - profile.low[0]
+        self.range, self.least = table.x[runs.last] - table.x[runs.first], rounding_step(table) / 2
+        if may_be_heaped and (heaps := without_heaps(table)):
+            # Heaps look like sharp features, and the more rows there are, the further they pull every rule down.
+            self.least = np.maximum(
+                self.least, heaps[1] * DataDriven(heaps[0], may_be_heaped=False).plugin * _HEAPED_SHARE
+            )
 
     @cached
     def plugin(self) -> Array:
-        """Two-stage direct plug-in (Wand and Jones, Kernel Smoothing, section 3.6)."""
+        """Two-stage direct plug-in, as in Wand and Jones's `dpik`."""
         roughness = np.full(len(self.n), _peak_of_derivative(4) / 2**4.5)  # of a standard normal
         for order in (3, 2):
             pilot = (2 * _peak_of_derivative(order) / (roughness * self.n)) ** (1 / (2 * order + 3))
-            roughness = self.roughness(order, np.maximum(pilot, self.half_step / self.scale))
-        return np.asarray(np.maximum(self._optimal(roughness) * self.scale, self.half_step))
+            roughness = self.roughness(order, np.maximum(pilot, self.least / self.scale))
+        return np.asarray(np.maximum(self._optimal(roughness) * self.scale, self.least))
 
     @cached
     def floor(self) -> Array:
         """Below this a bandwidth resolves single values."""
-        return np.asarray(np.minimum(np.maximum(self.half_step, typical_gap(self.table) / 2), self.plugin))
+        return np.asarray(np.minimum(np.maximum(self.least, typical_gap(self.table) / 2), self.plugin))
 
     def sheather_jones(self) -> Array:
         """Solve-the-equation (Sheather and Jones, 1991), with the constants and the n(n − 1) pairs of R's bw.SJ."""

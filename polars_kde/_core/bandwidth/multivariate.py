@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -22,12 +21,11 @@ from polars_kde._core.local_model import LocalModel
 from polars_kde._core.points import Points
 from polars_kde._core.polynomials import exponents, horner
 from polars_kde._core.profile import Census, Profile
-from polars_kde._core.quantiles import fences, rounding_step
-from polars_kde._core.rows import Block, MemoryRows, Summary, rows_within
+from polars_kde._core.quantiles import rounding_step
+from polars_kde._core.rows import Block, MemoryRows, Summary
 from polars_kde._core.tiles import Neighbourhoods
 
 Scale = Literal["std", "covariance"]
-_STRAY_IQRS = 10
 _PILOT_POINTS = 192
 
 
@@ -66,23 +64,15 @@ class Standardised:
     """A sample of each group without its strays, in coordinates where the spread is the identity."""
 
     def __init__(self, profile: Profile, scale: Scale, size: int) -> None:
-        tables = [profile.column(column).table for column in range(profile.census.n_columns)]
-        self.half_step = np.array([rounding_step(table) for table in tables]) / 2
-        low, high = np.array([fences(table, _STRAY_IQRS) for table in tables]).swapaxes(0, 1)
-        if (profile.low < low).any() or (profile.high > high).any():
-            inner = profile.map(partial(rows_within, low, high))
-            spared = ~inner.has_spread
-            profile = (
-                profile.map(partial(rows_within, np.where(spared, -np.inf, low), np.where(spared, np.inf, high)))
-                if spared.any()
-                else inner
-            )
+        self.d = d = profile.census.n_columns
+        self.half_step = np.array([rounding_step(profile.table_of(column)) for column in range(d)]) / 2
+        profile = profile.without_strays()
         self.spread = spread_matrix(profile, scale)
-        usable = np.where(np.isfinite(self.spread).all(axis=(0, 1)), self.spread, np.eye(len(low))[..., None])
+        usable = np.where(np.isfinite(self.spread).all(axis=(0, 1)), self.spread, np.eye(d)[..., None])
         sample = profile.rows.fold(_Sample(Fingerprint(profile), size)).block()
         self.block = whiten_block(invert(usable), profile.x_moments.mean, sample)
-        self.profile = Profile.of(MemoryRows(self.block), Census(len(profile), len(low), profile.census.has_y))
-        self.d, self.n = len(low), self.profile.kish
+        self.profile = Profile.of(MemoryRows(self.block), Census(len(profile), d, profile.census.has_y))
+        self.n = self.profile.kish
         self.to_full_size = np.minimum(self.n / profile.kish, 1) ** (1 / (self.d + 4))
 
     def matrix(self, h: Array) -> Array:

@@ -59,7 +59,7 @@ class RegressionRules:
         self.table = replace(table, x=x, y=self.y, scatter=self.scatter)
 
     def rule_of_thumb(self) -> Array:
-        """Fan and Gijbels (1996), section 4.2: curvature and noise from one polynomial of degree p + 3."""
+        """Fan and Gijbels's rule: curvature and noise from one polynomial of degree p + 3."""
         fit = _Blocks(self, 1)
         return self._optimal(fit.noise, fit.mean_product(self.degree + 1, self.degree + 1))
 

@@ -44,7 +44,7 @@ class Smoothing:
 
 
 def _density_cv(profile: Profile, smoothing: Smoothing) -> Array:
-    rules, held = DataDriven(profile), HeldOut.of_profile(profile, smoothing.folds, exact=False)
+    rules, held = DataDriven(profile.table), HeldOut.of_profile(profile, smoothing.folds, exact=False)
     score = _density_score(held, smoothing, rules.scale[None])
     return rules.or_plugin(
         minimum(score, rules.plugin, rules.floor, np.maximum(rules.range, rules.plugin), may_collapse=True)
@@ -83,12 +83,12 @@ def _regression_rules(profile: Profile, smoothing: Smoothing, *, trim: bool) -> 
 
 Rule = Callable[[Profile, Smoothing], Array]
 DENSITY_RULES: dict[str, Rule] = {
-    "plugin": lambda profile, _: DataDriven(profile).plugin,
+    "plugin": lambda profile, _: DataDriven(profile.table).plugin,
     "normal": lambda profile, _: normal_reference(profile.kish, 1) * profile.sd[0],
     "silverman": lambda profile, _: silverman(profile),
     "rule_of_thumb": lambda profile, _: silverman(profile),
-    "sheather_jones": lambda profile, _: DataDriven(profile).sheather_jones(),
-    "isj": lambda profile, _: DataDriven(profile).improved_sheather_jones(),
+    "sheather_jones": lambda profile, _: DataDriven(profile.table).sheather_jones(),
+    "isj": lambda profile, _: DataDriven(profile.table).improved_sheather_jones(),
     "cv": _density_cv,
     "likelihood_cv": _density_cv,
 }

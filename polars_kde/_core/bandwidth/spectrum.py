@@ -53,7 +53,7 @@ class _Spectrum:
     def roughness(self, order: int, pilot: Array) -> Array:
         exponent, result = -0.5 * (pilot / self.pilot) ** 2, np.empty(len(pilot))
         for groups, frequency, power in self.batches:
-            result[groups] = (np.exp(exponent[groups, None] * frequency) * power) @ frequency**order
+            result[groups] = np.vecdot(np.exp(exponent[groups, None] * frequency) * power, frequency**order)
         return np.asarray(result / self.pilot ** (2 * order + 1))
 
 

@@ -16,7 +16,7 @@ from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block, Summary
 from polars_kde.exceptions import KdeError
 
-_CONVERGED = 1e-22  # the share of a column's square that one more sweep of demeaning would remove
+_CONVERGED = 1e-20  # the share of a column's square that one more sweep of demeaning would remove
 _COLUMNS_AT_ONCE = 16
 _MOST_WORK = 3e10  # multiplications, for one set of columns
 

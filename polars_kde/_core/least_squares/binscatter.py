@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from polars_kde._core import limits
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.bins import Bins
 from polars_kde._core.inference import Inference
@@ -15,7 +16,7 @@ from polars_kde._core.least_squares.bases import Pieces
 from polars_kde._core.least_squares.curves import curve, held_controls, result_columns
 from polars_kde._core.least_squares.design import Controls, Design
 from polars_kde._core.least_squares.fit import Fit
-from polars_kde._core.least_squares.regression import Products, regress
+from polars_kde._core.least_squares.regression import Products, for_tuning, regress
 from polars_kde._core.linalg import inverse_root, solve
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
@@ -23,7 +24,6 @@ from polars_kde._core.results import Estimates, group_notes, in_batches
 from polars_kde._core.rows import Block, rows_within
 
 Spacing = Literal["quantile", "even"]
-MOST_AUTO_BINS = 1_000
 _FEWEST_ROWS_IN_AUTO_BIN = 5  # on average; with fewer, a bin's standard error means little
 
 
@@ -41,7 +41,7 @@ class Binscatter:
             )
             most: Array | int = len(self.bins)
         else:
-            most = np.minimum(profile.n, self.bins or np.minimum(4 * np.cbrt(profile.n), MOST_AUTO_BINS))
+            most = np.minimum(profile.n, self.bins or np.minimum(4 * np.cbrt(profile.n), limits.AUTO_SCATTER_BINS))
         controls, notes = Controls.of(profile), group_notes(profile, needs_spread=False)
         cost = (most + len(controls)) ** 2 / 16 + most * len(controls) ** 2 / 16
         return in_batches(profile, notes, partial(self._batch, controls), result_rows=most, cost=cost)
@@ -92,7 +92,10 @@ class Binscatter:
 
     def _best_number(self, profile: Profile, controls: Controls) -> Array:
         """The direct plug-in: squared bias falls as 1/J² and variance grows as J, and a pilot fit measures both."""
-        most = np.clip(profile.n / _FEWEST_ROWS_IN_AUTO_BIN, 1, MOST_AUTO_BINS)
+        most = np.clip(profile.n / _FEWEST_ROWS_IN_AUTO_BIN, 1, limits.AUTO_SCATTER_BINS)
+        if profile.census.effect_levels is not None:
+            most = np.minimum(most, limits.AUTO_ABSORBED_BINS)
+        profile, controls = for_tuning(profile.without_strays(), controls)
         pilot = np.ceil(np.fmin(np.fmax(self._rule_of_thumb(profile), np.cbrt(2 * profile.kish)), most) - 1e-6).astype(
             np.intp
         )

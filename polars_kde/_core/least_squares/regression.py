@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from polars_kde._core.least_squares.bases import Basis, Dense, Features
+from polars_kde._core.bins import Bins
+from polars_kde._core.least_squares.bases import Basis, Dense, Features, Pieces
 from polars_kde._core.least_squares.design import Controls, Design
-from polars_kde._core.least_squares.fit import Fit, Layout
-from polars_kde._core.least_squares.products import add_products
+from polars_kde._core.least_squares.fit import Fit, Layout, Predictor
+from polars_kde._core.least_squares.products import add_products, combine
 from polars_kde._core.least_squares.sandwich import score_products
 from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block, Totals
 
 _MOST_CELL_PRODUCTS = 2**22
+_MANY_ROWS = 50_000
+_PILOT_PIECES = 12
 
 
 def designs_for(
@@ -61,3 +65,26 @@ class Products(Totals):
         if self.folds > 1 and block.cluster is not None:
             cell = cell + block.cluster * self.n_cells
         add_products(self.sums, cell, columns[:-1], columns, [block.weight])
+
+
+def for_tuning(profile: Profile, controls: Controls) -> tuple[Profile, Controls]:
+    """What to try many fits on. With many rows the controls and effects barely differ between fits, so those of one
+    flexible fit are taken out of y once.
+    """
+    if profile.n.min() < _MANY_ROWS or not (len(controls) or profile.census.effect_levels is not None):
+        return profile, controls
+    pieces = Pieces(Bins.at_quantiles(profile, np.full(len(profile), _PILOT_PIECES)), 2, profile)
+    (fit,) = regress(profile, pieces, [pieces.splines(2)], controls, errors=False)
+    census = replace(profile.census, n_controls=0, category_levels=(), effect_levels=None)
+    return profile.map(partial(_curve_and_residual, fit.predictor), census), Controls(
+        controls.centre[:0], controls.held[:0], ()
+    )
+
+
+def _curve_and_residual(fit: Predictor, block: Block) -> Block:
+    design, parts = fit.design, []
+    for piece in block.pieces(design.block_rows):
+        cell, features = design.features.of(piece)
+        curve = combine(fit.coefficients, cell, features)
+        parts.append(curve + fit.residuals(*design.of(piece)))
+    return replace(block, y=np.concatenate(parts), controls=None, categories=None, effects=None)

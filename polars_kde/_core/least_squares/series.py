@@ -8,6 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from polars_kde._core import limits
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.bins import Bins
 from polars_kde._core.grids import points_over_rows, settle_shared
@@ -20,7 +21,7 @@ from polars_kde._core.least_squares.validation import MOST_SINGLE_CLUSTERS, Vali
 from polars_kde._core.points import Where
 from polars_kde._core.profile import Profile
 from polars_kde._core.quantiles import weighted_quantiles
-from polars_kde._core.results import Estimates, Note, group_notes, in_batches
+from polars_kde._core.results import Estimates, Note, first_note, group_notes, in_batches
 
 CV_DEGREES = range(11)
 CV_KNOTS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 29, 38, 50, 70, 100)
@@ -58,6 +59,10 @@ class Series:
         return in_batches(profile, notes, partial(replace(self, where=where)._batch, controls), where, cost=cost)
 
     def _batch(self, controls: Controls, profile: Profile) -> Estimates:
+        if self.spline or (profile.high - profile.low).max() > 1e300:
+            too_wide = profile.high - profile.low > limits.SPLINE_SPAN * (profile.fences[1] - profile.fences[0])
+            if (notes := first_note((too_wide.any(axis=0), Note.OVERFLOW))).any():
+                return in_batches(profile, notes, partial(self._batch, controls), self.where)
         extra = range(2 if self.inference and self.inference.ci == "robust" else 1)
         features: Features
         if self.spline:

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from polars_kde._core.arrays import Array
 from polars_kde._core.bandwidth.folds import with_folds
-from polars_kde._core.bins import Bins
-from polars_kde._core.least_squares.bases import Basis, Features, Pieces
+from polars_kde._core.least_squares.bases import Basis, Features
 from polars_kde._core.least_squares.design import Controls, Design
-from polars_kde._core.least_squares.fit import Fit, Layout, Predictor
+from polars_kde._core.least_squares.fit import Fit, Layout
 from polars_kde._core.least_squares.products import combine, quadratic_form
-from polars_kde._core.least_squares.regression import Products, designs_for, regress
+from polars_kde._core.least_squares.regression import Products, designs_for, for_tuning
 from polars_kde._core.profile import SMALL_GROUP, Profile
-from polars_kde._core.quantiles import fences
 from polars_kde._core.rows import Block, MemoryRows, Totals
 
-_STRAY_IQRS = 10
-_MANY_ROWS = 50_000
-_PILOT_PIECES = 14
 MOST_SINGLE_CLUSTERS = 20  # each one left out is a fit of its own, for every candidate
 
 
@@ -30,16 +24,9 @@ class Validation:
         census, self.controls = profile.census, controls
         self.variance = profile.y_moments.covariance[0, 0]
         # No fit can predict a far outlier from the other rows, so it has no say in the choice.
-        self.fences = np.array([fences(profile.table_of(c), _STRAY_IQRS) for c in range(len(profile.low))])
-        if (
-            census.n_columns == 1
-            and (len(controls) or census.effect_levels is not None)
-            and profile.n.min() >= _MANY_ROWS
-        ):
-            profile, self.controls = (
-                _without_controls(profile, controls),
-                replace(controls, centre=controls.centre[:0], held=controls.held[:0], levels=()),
-            )
+        self.fences = profile.fences
+        if census.n_columns == 1:
+            profile, self.controls = for_tuning(profile, controls)
         folded = with_folds(profile, folds, MOST_SINGLE_CLUSTERS)
         self.profile, self.folded = folded or profile, folded is not None
         if census.n_columns == 1 and not len(self.controls) and profile.census.effect_levels is None:
@@ -72,23 +59,6 @@ class Validation:
         return np.asarray((scores <= np.min(scores, axis=0) * (1 + 1e-9) + 1e-18 * self.variance).argmax(axis=0))
 
 
-def _without_controls(profile: Profile, controls: Controls) -> Profile:
-    """y less the controls and effects of one flexible fit. With many rows they barely differ between candidates."""
-    pieces = Pieces(Bins.at_quantiles(profile, np.full(len(profile), _PILOT_PIECES)), 2, profile)
-    (fit,) = regress(profile, pieces, [pieces.splines(2)], controls, errors=False)
-    census = replace(profile.census, n_controls=0, category_levels=(), effect_levels=None)
-    return profile.map(partial(_curve_and_residual, fit.predictor), census)
-
-
-def _curve_and_residual(fit: Predictor, block: Block) -> Block:
-    design, parts = fit.design, []
-    for piece in block.pieces(design.block_rows):
-        cell, features = design.features.of(piece)
-        curve = combine(fit.coefficients, cell, features)
-        parts.append(curve + fit.residuals(*design.of(piece)))
-    return replace(block, y=np.concatenate(parts), controls=None, categories=None, effects=None)
-
-
 class _Errors(Totals):
     """Σw·(error of a row left out)²: by each row's leverage, or else by the coefficients without its fold."""
 
@@ -107,4 +77,4 @@ class _Errors(Totals):
             errors = (errors if block.scatter is None else errors + block.scatter) / np.where(
                 spare > 1e-8, spare**2, np.nan
             )
-        self.sums[block.groups] += block.runs.sum(np.where(block.within(*self.fences.swapaxes(0, 1)), errors, 0))
+        self.sums[block.groups] += block.runs.sum(np.where(block.within(*self.fences), errors, 0))
