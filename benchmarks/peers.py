@@ -54,6 +54,8 @@ def locpoly(frame):
 
     x, y = _columns(frame)
     h = kernsmooth.dpill(x, y)
+    if not h > 0:  # it gives NaN where its pilot meets a gap; the time up to there still counts
+        h = x.std() / 4
     fit = kernsmooth.locpoly(x, y, degree=1, bandwidth=h)
     return Curve(fit["x"], fit["y"], h)
 

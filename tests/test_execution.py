@@ -263,3 +263,19 @@ def test_deleted_frame_is_freed_without_the_garbage_collector(name):
         assert [reference() is None for reference in watched] == [True, True]
     finally:
         gc.enable()
+
+
+def test_an_aggregate_in_an_expression_sees_all_the_parts():
+    frame = pl.DataFrame({"x": [1.0, 2.0, 3.0, 2.5, 2.25, 9.0]})
+    shifted = pl.col("x") - pl.col("x").min()
+    assert kde([frame[:3], frame[3:]]).pmf(shifted)["x"].to_list() == [0, 1, 1.25, 1.5, 2, 8]
+
+
+@pytest.mark.skipif(pl.__version__.startswith("1."), reason="Polars 1 cannot tell what an expression depends on")
+def test_an_executor_refuses_an_aggregate_in_an_expression():
+    frame = pl.DataFrame({"x": [1.0, 2.0, 3.0, 4.0]})
+    with ThreadPoolExecutor(1) as executor:
+        parts = kde([frame[:2], frame[2:]], executor)
+        assert parts.pmf(pl.col("x") * 2)["x"].to_list() == [2, 4, 6, 8]
+        with pytest.raises(KdeError, match="other rows"):
+            parts.pmf(pl.col("x") - pl.col("x").min())

@@ -23,13 +23,17 @@ from polars_kde._io.columns import AnyFrame, Columns, Roles
 from polars_kde._io.progress import Progress
 from polars_kde._io.sources import Source
 from polars_kde._io.units import as_floats, float_series
-from polars_kde.exceptions import KdeWarning
+from polars_kde.exceptions import KdeError, KdeWarning
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def run(source: Source, roles: Roles, plan: Plan, *, warn_of_groups: bool = True) -> AnyFrame:
     columns, parts = Columns.select(source.parts, roles, by_value=plan.layout.x == "value")
+    lazy = source.lazy
+    if len(parts) > 1 and _needs_all_rows(roles, refuse=source.executor is not None):
+        whole = pl.concat([part.lazy() for part in source.parts], how="diagonal_relaxed")
+        columns, parts = Columns.select([whole], roles, by_value=columns.by_value)
     source = replace(source, parts=tuple(parts))
     without_data = Context(columns, columns.axes)
     unbound, at_keys = plan.estimator(without_data), plan.points.keys(columns)
@@ -49,7 +53,7 @@ def run(source: Source, roles: Roles, plan: Plan, *, warn_of_groups: bool = True
         _warn(estimates if warn_of_groups else replace(estimates, note=None), codebook)
         return result
 
-    if not source.lazy:
+    if not lazy:
         return compute()
     # The work sits in a function of a one-row frame, so nothing is read before `collect`, and no later filter or
     # slice can be pushed down into the input.
@@ -60,6 +64,23 @@ def run(source: Source, roles: Roles, plan: Plan, *, warn_of_groups: bool = True
         projection_pushdown=False,
         slice_pushdown=False,
     )
+
+
+def _needs_all_rows(roles: Roles, *, refuse: bool) -> bool:
+    """Whether an expression, such as x − x.mean(), would mean something else in each part."""
+    for role, columns in roles.listed().items():
+        for column in columns:
+            if isinstance(column, str) or column.meta.is_column_selection(allow_aliasing=True):
+                continue
+            # Polars 1 cannot tell, so there an executor takes the caller's word for it.
+            if not getattr(column.meta, "is_row_separable", lambda: refuse)():
+                if refuse:
+                    raise KdeError(
+                        f"the expression for `{role}` may depend on other rows, which an executor's parts cannot see; "
+                        "compute any aggregate first and pass the number, or add the column to each part"
+                    )
+                return True
+    return False
 
 
 def run_for_rows(frame: pl.DataFrame, roles: Roles, plan: Plan, *, leave_one_out: bool, log: bool = False) -> pl.Series:

@@ -59,7 +59,8 @@ def batches(cost: Array, budget: float) -> list[slice]:
     total = cost.cumsum()
     if total[-1] <= budget:
         return [slice(0, len(cost))]
-    cuts = np.flatnonzero(differences((total - cost) // budget) + (cost[1:] >= budget)) + 1
+    share = total[-1] / (2 * np.ceil(total[-1] / budget / 2))  # an even number of equal runs keeps two threads busy
+    cuts = np.flatnonzero(differences((total - cost) // share) + (cost[1:] >= budget)) + 1
     return [slice(a, b) for a, b in pairwise([0, *cuts.tolist(), len(cost)])]
 
 
@@ -129,6 +130,12 @@ class Runs:
     def sum(self, values: Array) -> Array:
         totals: Array = np.add.reduceat(values, self.first, axis=-1)
         return totals
+
+    def inner(self, left: Array, right: Array) -> Array:
+        """Σ left[i]·right[j] over each run, as (i, j, runs)."""
+        if len(self.first) == 1:
+            return np.asarray(np.einsum("in,jn->ij", left, right)[..., None])
+        return np.array([self.sum(row * right) for row in left])
 
     def min(self, values: Array) -> Array:
         least: Array = np.minimum.reduceat(values, self.first, axis=-1)

@@ -120,7 +120,7 @@ def _request(model: LocalModel, sandwich: bool, weighted: bool, tolerance: float
         base, start = shape.squared if value.squared else shape, len(terms)
         terms += [Term(value, tuple(map(base.times_power, powers))) for powers in exponents(model.n_columns, highest)]
         parts.append(slice(start, len(terms)))
-    return Request(tuple(terms), tolerance, weighted), parts
+    return Request(tuple(terms), tolerance, weighted, looser_squares=4), parts
 
 
 @cache

@@ -17,10 +17,10 @@ from polars_kde._core.tiles import NEGLIGIBLE
 class Nearest(Summary):
     """For each point, the `count` nearest distinct x, nearest first, and inf where there are no more."""
 
-    block_rows = 2**20
-
     def __init__(self, points: Points, h: Array, count: int) -> None:
         self.points, self.h, self.count = points, h, count
+        # Each block is searched for every point, so many points, or a tree to build, call for larger blocks.
+        self.block_rows = 2**20 if len(h) > 1 else max(self.block_rows, 64 * len(points))
         self.x = np.full((len(points.x), len(points), count), np.inf)
         self.rows_on_point = np.zeros(len(points))
 

@@ -66,8 +66,11 @@ class Moments(Summary):
         weight, first = block.total(block.weight), values[:, runs.first]
         values = values - runs.spread(first)  # so that a constant column has a variance of exactly 0
         shift = runs.sum(block.weighted(values)) / weight
-        values -= runs.spread(shift)
-        products = np.array([runs.sum(row * values) for row in block.weighted(values)])
+        if block.weight is None:  # one of the rows is then never so far from their mean that this cancels
+            products = runs.inner(values, values) - shift[:, None] * shift * weight
+        else:
+            values -= runs.spread(shift)
+            products = runs.inner(values * block.weight, values)
         self._combine(block.groups, weight, first + shift, products)
 
     def merge(self, other: Self) -> None:
@@ -327,7 +330,7 @@ class Profile:
     @cached
     def _cells(self) -> Array:
         """How many cells each large group starts with."""
-        return np.asarray(2 ** np.clip(np.rint(np.log2(self.n[self._large] / 20)), 9, 15).astype(np.intp))
+        return np.asarray(2 ** np.clip(np.rint(np.log2(self.n[self._large] / 32)), 9, 15).astype(np.intp))
 
     @cached
     def _sketch(self) -> Sketch:

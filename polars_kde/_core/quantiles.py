@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_kde._core.arrays import EPSILON, Array, Runs
+from polars_kde._core.arrays import EPSILON, Array, Runs, order_within
 from polars_kde._core.table import Table
 
 HAIR = 1e-9

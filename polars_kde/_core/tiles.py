@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, batches, chunks, lexical, order_within
+from polars_kde._core.arrays import Array, Runs, batches, chunks, differences, lexical, order_within
 from polars_kde._core.points import Points
 from polars_kde._core.rows import Block, Rows, Summary
 from polars_kde._core.search import Edges
@@ -106,13 +106,18 @@ class Neighbourhoods:
         self, points: Points, h: Array, radius: Array | float, *, round: bool, open_left: bool = False
     ) -> None:
         self.points, self.h, self.round = points, h, round
-        typical = len(points) / max(int(np.count_nonzero(points.runs.sizes)), 1)
-        size = int(np.clip(typical / 2, 1, 8 if len(points.x) == 1 else 16))
-        self.tiling = _Tiling(_nearby_first(points.x, points.runs), points.runs, size)
+        order, radius = _nearby_first(points.x, points.runs), np.broadcast_to(radius, len(points))
+        # On a line, a tile stops where the windows part, or it would take in all the rows between them.
+        apart = np.zeros(len(points), bool)
+        if len(points.x) == 1:
+            apart[1:] = differences(points.x[0].take(order)) > (2 * radius.take(order) * h[0, points.group])[1:]
+        stretches = Runs.of_equal(apart.cumsum(), points.group)
+        size = int(np.clip(len(points) / max(len(stretches), 1) / 2, 1, 8 if len(points.x) == 1 else 16))
+        self.tiling = _Tiling(order, stretches, size)
         self.slot = np.where(self.tiling.real, self.tiling.index, len(points))
         x = points.x.take(self.tiling.index, axis=1)
-        radius = np.broadcast_to(radius, len(points)).take(self.tiling.index) * (1 + 1e-9)
-        self.group = self.tiling.tiles.owner
+        radius = radius.take(self.tiling.index) * (1 + 1e-9)
+        self.group = self.tiling.tiles.repeat(points.group[stretches.first])
         self.radius, self.low, self.high = radius.max(axis=1), x.min(axis=2), x.max(axis=2)
         margin = radius * h[0, self.group, None] + 2 * np.spacing(np.abs(x[0]))
         self.start = lexical(self.group, np.where(open_left, -np.inf, (x[0] - margin).min(axis=1)))

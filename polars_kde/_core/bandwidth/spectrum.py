@@ -11,8 +11,8 @@ import numpy as np
 from polars_kde._core.arrays import Array, Runs, sum_by
 from polars_kde._core.table import Table
 
-_NARROWEST, _WIDEST = 0.4, 1.25  # the pilots that one spectrum serves, relative to the one it was made for
-_BINS_PER_PILOT = 10
+_NARROWEST, _WIDEST = 0.3, 1.25  # the pilots that one spectrum serves, relative to the one it was made for
+_BINS_PER_PILOT = 13
 _FAR = 7  # Gaussians this many of the widest pilots apart do not meet, so longer gaps can be closed up
 
 
