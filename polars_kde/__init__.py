@@ -1,27 +1,24 @@
 """Nonparametric density estimation and regression for Polars.
 
-Importing this package adds `.kde` to DataFrame, LazyFrame and Expr.
+Importing this package adds `.kde` to DataFrame, LazyFrame and Expr. The engine is imported on first use.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor
-from typing import Any, overload
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, overload
 
 import polars as pl
 
-from polars_kde._api import checks
-from polars_kde._api.expression import KdeExprNamespace
-from polars_kde._api.frame import KdeNamespace
-from polars_kde._io.sources import Source
 from polars_kde.exceptions import KdeError, KdeWarning
 
-__all__ = ["KdeError", "KdeExprNamespace", "KdeNamespace", "KdeWarning", "kde"]
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from concurrent.futures import Executor
 
-# A namespace keeps its frame alive, so the id stays that frame's for as long as the entry lasts.
-_namespaces: WeakValueDictionary[int, KdeNamespace[Any]] = WeakValueDictionary()
+    from polars_kde._api.expression import KdeExprNamespace
+    from polars_kde._api.frame import KdeNamespace
+
+__all__ = ["KdeError", "KdeExprNamespace", "KdeNamespace", "KdeWarning", "kde"]
 
 
 @overload
@@ -55,27 +52,20 @@ def kde(data: Any, executor: Executor | None = None, *, progress: bool | None = 
     >>> kde(parts).pmf("x")["estimate"].to_list()
     [0.25, 0.75]
     """
-    if isinstance(data, pl.Expr):
-        return KdeExprNamespace(data)
-    single = isinstance(data, pl.DataFrame | pl.LazyFrame)
-    if single and executor is None and progress is None:
-        return _namespaces.setdefault(id(data), KdeNamespace(Source((data,))))
-    parts = (data,) if single or not isinstance(data, Iterable) else tuple(data)
-    if not parts or not all(isinstance(part, pl.DataFrame | pl.LazyFrame) for part in parts):
-        hint = ", so call `to_frame()` first" if isinstance(data, pl.Series) else ""
-        raise KdeError(
-            f"`kde` takes a Polars DataFrame or LazyFrame, or a list of one or more; got {type(data).__name__}{hint}"
-        )
-    if executor is not None and not isinstance(executor, Executor):
-        raise KdeError(
-            f"`executor` must be a concurrent.futures.Executor, such as Dask's `client.get_executor()`; "
-            f"got {type(executor).__name__}"
-        )
-    return KdeNamespace(Source(parts, executor, None if progress is None else checks.flag(progress, "progress")))
+    from polars_kde._api.namespaces import namespace_of
+
+    return namespace_of(data, executor, progress)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from polars_kde._api import namespaces
+
+    return getattr(namespaces, name)
 
 
 # Polars's own registration stores the namespace on the frame. That cycle would keep a deleted frame's memory until the
-# garbage collector runs, so frames get a plain property.
-for _frame_class in (pl.DataFrame, pl.LazyFrame):
-    setattr(_frame_class, "kde", property(kde))  # noqa: B010
-pl.api.register_expr_namespace("kde")(KdeExprNamespace)
+# garbage collector runs, so this is a plain property.
+for _class in (pl.DataFrame, pl.LazyFrame, pl.Expr):
+    setattr(_class, "kde", property(kde))  # noqa: B010

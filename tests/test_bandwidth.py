@@ -286,3 +286,14 @@ def test_regression_plugin_is_near_the_asymptotic_optimum(derivative, n):
 def test_a_stray_row_barely_moves_the_bandwidth(method, y, n):
     frame = make_frame(n, "outlier")
     assert chosen(frame, method, *y) == pytest.approx(chosen(frame[:-1], method, *y), rel=0.1)
+
+
+@pytest.mark.parametrize("rule", ["plugin", "sheather_jones", "isj", "cv", "likelihood_cv"])
+@pytest.mark.parametrize("n", [2_000, 200_000])
+@pytest.mark.parametrize("heap", ["round numbers", "zeros"])
+def test_heaps_do_not_pull_a_rule_down(heap, n, rule):
+    rng = np.random.default_rng(n)
+    x = rng.normal(40, 10, n)
+    heaped = np.where(rng.random(n) < 0.3, (x / 5).round() * 5 if heap == "round numbers" else 0, x)
+    h = kde(pl.DataFrame({"x": heaped})).bandwidth("x", method=rule)["bandwidth"].item()
+    assert 0.45 < h / (10.59 * n**-0.2) < 1.5

@@ -51,5 +51,5 @@ def test_reference_names_every_method_and_argument(namespace):
 
 def test_reference_has_every_kernel_and_limit():
     assert [name for name in KERNELS if f'"{name}"' not in REFERENCE] == []
-    stated = re.findall(r"\d(?:[\d,e-]*\d)?", REFERENCE.split("## Limits")[1])
+    stated = re.findall(r"\d(?:[\d,e+-]*\d)?", REFERENCE.split("## Limits")[1])
     assert [name for name, value in vars(limits).items() if name.isupper() and f"{value:,}" not in stated] == []

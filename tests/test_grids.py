@@ -107,3 +107,10 @@ def test_an_estimate_does_not_depend_on_the_other_points(method, columns, kernel
     together = estimator(*columns, at=[-1e6, *at], bandwidth=0.4, kernel=kernel)[1::4]
     alone = pl.concat(estimator(*columns, at=[point], bandwidth=0.4, kernel=kernel) for point in at[::4])
     direct.assert_close(together, alone.select(direct.COLUMNS).to_numpy().T, 0.4)
+
+
+@pytest.mark.parametrize("fill", [1e20, -3.4e38, 1e300])
+def test_default_grid_steps_around_a_fill_value(fill):
+    x = np.append(np.random.default_rng(0).normal(size=500), fill)
+    result = kde(pl.DataFrame({"x": x})).density("x", ci=None)
+    assert np.trapezoid(result["estimate"], result["x"]) == pytest.approx(1, abs=0.02)

@@ -250,3 +250,22 @@ def test_automatic_bins_balance_bias_and_variance():
     bins = np.arange(1, 1000)
     error = 16 / (12 * bins**2) + bins / n
     assert error[len(result) - 1] <= 1.1 * error.min()
+
+
+def test_two_effects_of_100_000_levels_each():
+    rng = np.random.default_rng(0)
+    worker, firm = rng.integers(100_000, size=(2, 500_000))
+    skill, premium = rng.normal(size=(2, 100_000))
+    x = rng.normal(size=len(worker)) + skill[worker]
+    frame = pl.DataFrame({"x": x, "y": x**2 + skill[worker] + premium[firm], "worker": worker, "firm": firm})
+    slopes = kde(frame).series("x", "y", degree=2, derivative=1, absorb=["worker", "firm"], at=[-1, 2], ci=None)
+    assert slopes["estimate"].to_list() == pytest.approx([-2, 4], abs=1e-7)
+
+
+@pytest.mark.parametrize("stray", [1e5, -1e20])
+def test_a_stray_x_does_not_choose_the_bins(stray):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=3000)
+    clean = pl.DataFrame({"x": x, "y": np.sin(x) + rng.normal(0, 0.3, 3000)})
+    dirty = pl.concat([clean, pl.DataFrame({"x": [stray], "y": [0.0]})])
+    assert kde(dirty).binscatter("x", "y").height == kde(clean).binscatter("x", "y").height

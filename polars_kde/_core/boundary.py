@@ -80,7 +80,7 @@ class Factor:
         period = 2 * (self.high - self.low)
         if h.max() > limits.REFLECTED_WIDTH * period / 2:
             raise KdeError(
-                f"the bandwidth is over {limits.REFLECTED_WIDTH} times the distance between the `bounds`; give a smaller one"
+                f"the bandwidth is over {limits.REFLECTED_WIDTH} times the distance between the `bounds`; lower it"
             )
         images = [(1.0, x)]
         for k in range(int(2 * self.reach * h.max() / period) + 1):

@@ -11,7 +11,7 @@ import numpy as np
 from polars_kde._core.arrays import Array, sum_by
 from polars_kde._core.boundary import Factor, PointFactor
 from polars_kde._core.clusters import ClusterBatch, sum_over_clusters
-from polars_kde._core.mesh_sums import MeshSums
+from polars_kde._core.mesh_sums import FEWEST_ROWS, MeshSums
 from polars_kde._core.points import Points
 from polars_kde._core.profile import Profile
 from polars_kde._core.rows import Block, Totals
@@ -25,9 +25,10 @@ Product = tuple[Factor, ...]  # g: one factor for each column of x
 ACCURACY = 5e-7  # half of what is promised
 _TOLERANCE = 2e-7
 _MANY_ROWS = 10_000  # with fewer, a lone row's standard error is large enough to need accurate squares
-# Where terms of opposite sign meet, where small values must be accurate in themselves, or where it costs next to nothing.
+# Where terms of opposite sign meet, where small values must be accurate in themselves, or where it is cheap.
 _TIGHT_TOLERANCE = 1e-11
-_SURFACE_REACH = 6.8  # in several columns the work grows with a power of the reach, and K is 1e-10 here
+# In several columns the work grows with a power of the reach. By whether the rows are many, and 1e-4 is promised.
+_SURFACE_REACH = {False: 6.8, True: 5.7}
 _CLUSTER_REACH = 6.4  # a row this many bandwidths away moves a standard error by under 1e-7 of the peak
 
 
@@ -139,7 +140,9 @@ class KernelMeans:
     def _direct(self, points: Points) -> Array:
         g = _Products(self.products, points, self.h)
         rows = stand_ins(self.profile, points, self.h, self.factor)
-        near = self._neighbourhoods(points, np.inf if len(self.h) == 1 else _SURFACE_REACH)
+        near = self._neighbourhoods(
+            points, np.inf if len(self.h) == 1 else _SURFACE_REACH[bool(self.profile.n.min() >= FEWEST_ROWS)]
+        )
         totals = near.narrow(rows).fold(_DirectMeans(near, g, self.errors)).sums
         return totals[:-1].transpose(1, 2, 0)
 

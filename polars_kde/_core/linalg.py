@@ -49,3 +49,13 @@ def product_in_one_thread(tall: Array, small: Array) -> Array:
     np.matmul(tall[:whole].reshape(-1, rows, len(small)), small, out=product[:whole].reshape(-1, rows, small.shape[1]))
     np.matmul(tall[whole:], small, out=product[whole:])
     return product
+
+
+def long_product(left: Array, right: Array) -> Array:
+    """left @ right.T for a few long rows, in stretches that stay in the cache, which BLAS does not do for this shape."""
+    length = min(_ONE_THREAD_PRODUCT // (len(left) * len(right)), 512)
+    if length < 128:
+        return np.asarray(left @ right.T)
+    whole = left.shape[1] // length * length
+    a, b = (rows[:, :whole].reshape(len(rows), -1, length).swapaxes(0, 1) for rows in (left, right))
+    return np.asarray((a @ b.swapaxes(1, 2)).sum(axis=0) + left[:, whole:] @ right[:, whole:].T)

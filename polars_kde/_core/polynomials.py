@@ -36,11 +36,13 @@ def exponents(n_columns: int, degree: int) -> tuple[tuple[int, ...], ...]:
 
 def newton_derivatives(factors: Array, slopes: Array, derivative: int) -> list[Array]:
     """That derivative of 1, f₀, f₀·f₁, ..., for linear factors with these values (factors, points) and slopes."""
-    taylor = np.zeros((derivative + 1, factors.shape[1]))
-    taylor[0] = math.factorial(derivative)
-    values = [taylor[-1]]
+    # The Taylor coefficients of the product so far, times ν!; those past its degree are 0 and are left out.
+    taylor = [np.full(factors.shape[1], float(math.factorial(derivative)))]
+    values = [taylor[0] if derivative == 0 else np.zeros(factors.shape[1])]
     for factor, slope in zip(factors, slopes, strict=True):
-        previous, taylor = taylor, taylor * factor
-        taylor[1:] += previous[:-1] * slope
-        values.append(taylor[-1])
+        raised = [term * slope for term in taylor[:derivative]]
+        taylor = [term * factor for term in taylor]
+        for order, term in enumerate(raised, 1):
+            taylor[order : order + 1] = [term + taylor[order] if order < len(taylor) else term]
+        values.append(taylor[derivative] if derivative < len(taylor) else values[0])
     return values

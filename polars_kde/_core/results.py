@@ -13,6 +13,8 @@ from polars_kde._core.arrays import Array, batches
 from polars_kde._core.points import Points, Where
 from polars_kde._core.profile import SMALL_GROUP, Profile
 
+_DISSIMILAR = 6
+
 
 class Note(IntEnum):
     """Why an estimate or an interval is null."""
@@ -126,9 +128,11 @@ def in_batches(
     good, parts = (notes == 0).nonzero()[0], []
     if len(good):
         work = (np.minimum(profile.n, 2 * SMALL_GROUP) + sizes + cost + 32)[good]
-        parts = profile.rows.each(
-            lambda piece: estimate(profile.select(good[piece])), batches(work, profile.rows.budget)
-        )
+        # A batch is padded to its largest group in places, so groups far above the usual size go apart.
+        huge = work > _DISSIMILAR * np.median(work) if len(good) > 2 else np.zeros(len(good), bool)
+        kinds = [(good[kind], work[kind]) for kind in (~huge, huge) if kind.any()]
+        sets = [groups[piece] for groups, costs in kinds for piece in batches(costs, profile.rows.budget)]
+        parts = profile.rows.each(lambda groups: estimate(profile.select(groups)), sets)
     if len(good) < len(profile):
         bad = notes.nonzero()[0]
         parts.append(Estimates.failed(profile.ids[bad], notes[bad], where, n_columns))

@@ -168,6 +168,8 @@ class Totals(Summary):
         self.sums += other.sums
 
 
+P = TypeVar("P")
+T = TypeVar("T")
 S = TypeVar("S", bound=Summary)
 Transform = Callable[[Block], Block]
 
@@ -190,12 +192,9 @@ class Rows(ABC):
         """The rows of some groups, given in ascending order, which are numbered again from 0."""
         return self.map(partial(_select_groups, groups))
 
-    def each(self, work: Callable[[slice], T], pieces: Sequence[slice]) -> list[T]:
+    def each(self, work: Callable[[P], T], pieces: Sequence[P]) -> list[T]:
         """Do independent pieces of work on these rows."""
         return [work(piece) for piece in pieces]
-
-
-T = TypeVar("T")
 
 
 class MemoryRows(Rows):

@@ -17,7 +17,8 @@ from polars_kde._core.rows import Block, Rows, Summary
 from polars_kde._core.search import Edges
 
 TILED_ROWS = 2**18  # the more rows are sorted together, the tighter their tiles
-_PAIRS_AT_ONCE = 2**15
+_POINTS_IN_TILE = 8
+_PAIRS_AT_ONCE = 2**16
 NEGLIGIBLE = 90.0  # a Gaussian weight is 3e-20 of another when its Σu² is this much larger
 
 
@@ -32,12 +33,12 @@ class _Tiling:
         self.index = order.take(np.minimum(place, last))  # (tiles, size)
 
 
-def _nearby_first(x: Array, runs: Runs) -> Array:
+def _nearby_first(x: Array, runs: Runs, size: int) -> Array:
     """An order within groups that keeps neighbours in x (columns, items) together."""
     order = order_within(runs.owner, x[0])
     # Slabs of the first column are sorted by the second, and so on for three, with the same number of cuts in each.
     axes = min(len(x), 3)
-    cuts, slabs = np.ceil((runs.sizes / 32) ** (1 / axes)), runs
+    cuts, slabs = np.ceil((runs.sizes / size) ** (1 / axes)), runs
     for column in x[1:axes]:
         piece = (slabs.rank * runs.repeat(cuts) / slabs.repeat(slabs.sizes)).astype(np.intp)
         slabs = Runs.of_equal(piece, slabs.owner)
@@ -106,13 +107,13 @@ class Neighbourhoods:
         self, points: Points, h: Array, radius: Array | float, *, round: bool, open_left: bool = False
     ) -> None:
         self.points, self.h, self.round = points, h, round
-        order, radius = _nearby_first(points.x, points.runs), np.broadcast_to(radius, len(points))
+        order, radius = _nearby_first(points.x, points.runs, _POINTS_IN_TILE), np.broadcast_to(radius, len(points))
         # On a line, a tile stops where the windows part, or it would take in all the rows between them.
         apart = np.zeros(len(points), bool)
         if len(points.x) == 1:
             apart[1:] = differences(points.x[0].take(order)) > (2 * radius.take(order) * h[0, points.group])[1:]
         stretches = Runs.of_equal(apart.cumsum(), points.group)
-        size = int(np.clip(len(points) / max(len(stretches), 1) / 2, 1, 8 if len(points.x) == 1 else 16))
+        size = int(np.clip(len(points) / max(len(stretches), 1) / 2, 1, _POINTS_IN_TILE))
         self.tiling = _Tiling(order, stretches, size)
         self.slot = np.where(self.tiling.real, self.tiling.index, len(points))
         x = points.x.take(self.tiling.index, axis=1)
@@ -133,7 +134,7 @@ class Neighbourhoods:
 
     def tiles(self, block: Block) -> Iterator[Tiles]:
         size = int(np.clip(len(block) / len(block.groups) / 12, 8, 64))
-        rows = _Tiling(_nearby_first(block.x, block.runs), block.runs, size)
+        rows = _Tiling(_nearby_first(block.x, block.runs, size), block.runs, size)
         for point_tile, row_tile in self._meeting(block, rows):
             for piece in chunks(len(point_tile), _PAIRS_AT_ONCE // (size * self.slot.shape[1])):
                 near, far = point_tile[piece], row_tile[piece]

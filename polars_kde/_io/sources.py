@@ -15,7 +15,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_kde._core.arrays import Array
-from polars_kde._core.rows import Block, MemoryRows, Rows, S, Summary, T, Transform
+from polars_kde._core.rows import Block, MemoryRows, P, Rows, S, Summary, T, Transform
 from polars_kde._io.batch import Batch
 from polars_kde._io.codebook import Codebook, SourceChangedError, Survey
 from polars_kde._io.columns import AnyFrame, Columns, Used, naming_part
@@ -83,7 +83,7 @@ class _FrameRows(MemoryRows):
     def read(self, rows: int) -> None:
         self.progress.advance(rows)
 
-    def each(self, work: Callable[[slice], T], pieces: Sequence[slice]) -> list[T]:
+    def each(self, work: Callable[[P], T], pieces: Sequence[P]) -> list[T]:
         if len(pieces) == 1 or threading.current_thread().name.startswith(__name__):
             return [work(piece) for piece in pieces]
         pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8), __name__)  # each thread holds a batch's working memory

@@ -16,7 +16,7 @@ from polars_kde._core.quantiles import robust_scale, rounding_step, typical_gap,
 from polars_kde._core.table import Table
 
 _NORMAL_IQR = 1.349
-_HEAPED_SHARE = 0.6  # of the plug-in without the heaps, below which no rule goes
+_HEAPED_SHARE = 0.5  # of the plug-in without the heaps, below which no rule goes
 
 
 def normal_reference(n: Array, n_columns: int) -> Array:

@@ -26,15 +26,19 @@ class Absorption:
     """Levels are numbered effect by effect, and group by group within each."""
 
     first: Array  # (effects, groups): the number of the first level
-    projection: Array  # (levels, columns)
+    projection: Array  # (columns, levels), less the group's mean in the first effect
     mean: Array  # (columns, groups)
     square: Array  # (columns, groups): Σw·z² before the effects are taken out
     counted: Array  # each group's coefficients that a small-sample factor counts, the constant aside
 
-    def within(self, block: Block, columns: Array) -> Array:
+    def within(self, block: Block, columns: list[Array]) -> list[Array]:
         """The columns without the effects, but with their group's mean."""
-        effects = sum(self.projection.take(level, axis=0) for level in block.effects + block.spread(self.first))
-        return np.asarray(columns - np.transpose(effects) + block.spread(self.mean))
+        first, *others = block.effects + block.spread(self.first)
+        remainders = [column - effects.take(first) for column, effects in zip(columns, self.projection, strict=True)]
+        for level in others:
+            for remainder, effects in zip(remainders, self.projection, strict=True):
+                remainder -= effects.take(level)
+        return remainders
 
 
 def absorb(profile: Profile, design: Design) -> Absorption:
@@ -45,12 +49,13 @@ def absorb(profile: Profile, design: Design) -> Absorption:
     bounds = [*first[:, 0].tolist(), len(group)]
     totals = profile.rows.fold(_LevelSums(design, first, len(group), len(profile)))
     effects = [slice(start, stop) for start, stop in pairwise(bounds)]
-    mean = Runs.of_sizes(sizes[0]).sum(totals.sums[effects[0]].T) / profile.weight
+    mean = Runs.of_sizes(sizes[0]).sum(totals.sums[:, effects[0]]) / profile.weight
 
     # The effect with the most levels is eliminated exactly, and conjugate gradients find the others.
     largest = np.zeros(len(group), bool)
     largest[max(effects, key=lambda effect: effect.stop - effect.start)] = True
-    projection = _project(totals, largest, group)
+    projection = np.ascontiguousarray(_project(totals, largest, group).T)
+    projection[:, effects[0]] -= mean[:, group[effects[0]]]
 
     nested = np.zeros(sizes.shape, bool)
     if profile.census.clusters is not None:
@@ -59,20 +64,26 @@ def absorb(profile: Profile, design: Design) -> Absorption:
 
 
 class _LevelSums(Summary):
+    block_rows = 2**19  # adding to a sparse matrix copies it
+
     def __init__(self, design: Design, first: Array, n_levels: int, n_groups: int) -> None:
-        self.design, self.first, self.block_rows = design, first, max(design.block_rows, 2**23 // design.size)
-        self.sums, self.square = np.zeros((n_levels, design.size + 1)), np.zeros((design.size + 1, n_groups))
+        self.design, self.first = design, first
+        self.sums, self.square = np.zeros((design.size + 1, n_levels)), np.zeros((design.size + 1, n_groups))
         self.pairs = csr_array((n_levels, n_levels))  # the weight that each two levels share
         self.low_cluster, self.high_cluster = np.full(n_levels, np.iinfo(np.intp).max), np.full(n_levels, -1)
 
     def add(self, block: Block) -> None:
-        level, columns = block.effects + block.spread(self.first), np.array(self.design.raw(block)[1])
-        layout = (level.T.ravel(), np.arange(len(block) + 1) * len(level))
-        shape = (len(self.sums), len(block))
-        weighted = csc_array((block.weighted(np.ones(len(block))).repeat(len(level)), *layout), shape)
-        self.sums += weighted @ np.ascontiguousarray(columns.T)
-        self.square[:, block.groups] += block.runs.sum(block.weighted(columns * columns))
-        self.pairs = self.pairs + csr_array(weighted) @ csc_array((np.ones(level.size), *layout), shape).T
+        level = block.effects + block.spread(self.first)
+        for piece in block.pieces(self.design.block_rows):
+            levels = piece.effects + piece.spread(self.first)
+            for sums, square, column in zip(self.sums, self.square, self.design.raw(piece)[1], strict=True):
+                weighted = piece.weighted(column)
+                square[piece.groups] += piece.runs.sum(weighted * column)
+                for each in levels:
+                    np.add.at(sums, each, weighted)
+        layout, shape = (level.T.ravel(), np.arange(len(block) + 1) * len(level)), (self.sums.shape[1], len(block))
+        weights = csc_array((block.weighted(np.ones(len(block))).repeat(len(level)), *layout), shape)
+        self.pairs = self.pairs + csr_array(weights) @ csc_array((np.ones(level.size), *layout), shape).T
         if block.cluster is not None:
             for each in level:
                 np.minimum.at(self.low_cluster, each, block.cluster)
@@ -88,13 +99,13 @@ class _LevelSums(Summary):
 
 def _project(totals: _LevelSums, largest: Array, group: Array) -> Array:
     weight, rest = totals.pairs.diagonal()[:, None], (~largest).nonzero()[0]
-    projection = totals.sums / weight
+    projection = totals.sums.T / weight
     if len(rest):
         across, among = totals.pairs[largest.nonzero()[0]][:, rest], totals.pairs[rest][:, rest]
         system = _Reduced(among, across, weight[largest], weight[rest], group[rest])
         for columns in chunks(projection.shape[1], _COLUMNS_AT_ONCE):
             means = projection[largest, columns]
-            solution = system.solve(totals.sums[rest, columns] - across.T @ means, totals.square[columns].T)
+            solution = system.solve(totals.sums.T[rest, columns] - across.T @ means, totals.square[columns].T)
             projection[rest, columns], projection[largest, columns] = (
                 solution,
                 means - across @ solution / weight[largest],

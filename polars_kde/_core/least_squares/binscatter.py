@@ -36,9 +36,8 @@ class Binscatter:
 
     def run(self, profile: Profile) -> Estimates:
         if isinstance(self.bins, np.ndarray):
-            profile = profile.map(
-                partial(rows_within, *(np.full((1, len(profile)), end) for end in self.bins[[0, -1]]))
-            )
+            low, high = (np.full((1, len(profile)), end) for end in self.bins[[0, -1]])
+            profile = profile.map(partial(rows_within, low, high))
             most: Array | int = len(self.bins)
         else:
             most = np.minimum(profile.n, self.bins or np.minimum(4 * np.cbrt(profile.n), limits.AUTO_SCATTER_BINS))

@@ -77,7 +77,7 @@ class Design:
 
     @property
     def block_rows(self) -> int:
-        return int(np.clip(2**20 // self.size, 2**10, 2**15))
+        return int(np.clip(2**19 // self.size, 2**12, 2**15))
 
     def raw(self, block: Block) -> tuple[Array, list[Array]]:
         """Each row's cell; and its features, controls and y, with any fixed effects still in them."""
@@ -90,4 +90,4 @@ class Design:
 
     def of(self, block: Block) -> tuple[Array, list[Array]]:
         cell, columns = self.raw(block)
-        return cell, columns if self.absorption is None else list(self.absorption.within(block, np.array(columns)))
+        return cell, columns if self.absorption is None else self.absorption.within(block, columns)

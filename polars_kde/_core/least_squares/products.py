@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.linalg import long_product
 
 _MOST_SCATTERS = 14  # beyond this many products it pays to sort the rows by cell and multiply matrices
 
@@ -21,7 +22,9 @@ def add_products(
     if first == last:
         columns = np.array(right)
         for total, weight in zip(totals, weights, strict=True):
-            total[first] += (columns[: len(left)] if weight is None else columns[: len(left)] * weight) @ columns.T
+            total[first] += long_product(
+                columns[: len(left)] if weight is None else columns[: len(left)] * weight, columns
+            )
     elif len(pairs) * len(weights) <= _MOST_SCATTERS:
         for total, weight in zip(totals, weights, strict=True):
             weighted = left if weight is None else [column * weight for column in left]

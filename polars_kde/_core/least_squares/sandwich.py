@@ -53,10 +53,11 @@ def _scores(fits: list[Predictor], block: Block) -> Iterator[tuple[int, Array | 
     cell, columns = design.raw(block)
     if design.absorption:
         (fit,), mean = fits, block.spread(design.absorption.mean[:-1])
-        within = design.absorption.within(block, np.array(columns))
+        within = design.absorption.within(block, columns)
         # Residuals sum to 0 within a level, so the score of the curve's overall level keeps the effects in.
-        scores = (within[:-1] - mean) * fit.residuals(cell, list(within)) + mean * fit.residuals(cell, columns)
-        yield from ((0, column, score) for column, score in enumerate(block.weighted(scores)))
+        residual = block.weighted(fit.residuals(cell, within))
+        effects = block.weighted(fit.residuals(cell, columns)) - residual
+        yield from ((0, k, within[k] * residual + centre * effects) for k, centre in enumerate(mean))
         return
     for number, fit in enumerate(fits):
         residual, layout = block.weighted(fit.residuals(cell, columns)), fit.layout
