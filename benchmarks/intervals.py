@@ -16,7 +16,7 @@ from scipy import stats
 import polars_kde  # noqa: F401
 
 SIZES = {200: 1_000, 2_000: 1_000, 20_000: 400}  # rows: replications
-PEER_REPLICATIONS = 100
+PEER_REPLICATIONS = 50
 PLAIN, WEIGHTS, CLUSTERS = {}, {"weights": "w"}, {"cluster": "firm"}
 UNEVEN = REGRESSIONS["heteroskedastic, uneven x"]
 STUDIES = [
@@ -53,16 +53,17 @@ def points_for(model):
 
 
 def coverage(model, result):
-    """The share held on average, at the worst point, and at all of a replication's points. A null interval misses."""
+    """The share held on average, at the worst point and at all of a replication's points; and the share of nulls."""
     truth = (model.mean if hasattr(model, "noise") else model.pdf)(result["x"].to_numpy())
     held = result.select(
         "replication",
         # Bins differ between replications, so they are compared by tenths of their order.
         point=(pl.int_range(pl.len()) * 10 // pl.len()).over("replication") if "bin" in result else "x",
-        held=((pl.col("ci_lower") <= truth) & (pl.col("ci_upper") >= truth)).fill_null(False),
+        held=(pl.col("ci_lower") <= truth) & (pl.col("ci_upper") >= truth),
     )
     worst = held.group_by("point").agg(pl.col("held").mean())["held"].min()
-    return held["held"].mean(), worst, held.group_by("replication").agg(pl.col("held").all())["held"].mean()
+    everywhere = held.group_by("replication").agg(pl.col("held").all())["held"].mean()
+    return held["held"].mean(), worst, everywhere, held["held"].is_null().mean()
 
 
 def peer_intervals(method, rows, at):
@@ -99,7 +100,8 @@ def study(method, model, options, n, *, peers):
     def run(**more):
         return coverage(model, getattr(data.kde, method)(*columns, by="replication", **arguments, **more))
 
-    pairs = [run()[:2], run(band="uniform")[2:], run(ci="conventional")[:2]]
+    default = run()
+    pairs = [default[:2], run(band="uniform")[2:3], default[3:], run(ci="conventional")[:2]]
     has_peer = peers and n == 2_000 and not options and method in ("density", "locpoly", "binscatter")
     pairs.append(peer_coverage(method, model, data, at)[:2] if has_peer else ())
     return [" / ".join(f"{100 * share:.0f}" for share in pair) for pair in pairs]
@@ -110,8 +112,8 @@ def main():
     parser.add_argument("only", nargs="?", default="")
     parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
-    print("| method | data | n | default | uniform band | conventional | nprobust, binsreg |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print("| method | data | n | default | uniform band | null | conventional | nprobust, binsreg |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
     for method, name, model, options in STUDIES:
         for n in SIZES if arguments.only in f"{method} {name}" else ():
             cells = study(method, model, options, n, peers=not arguments.no_peers)

@@ -8,7 +8,7 @@ import pytest
 
 from polars_kde import KdeExprNamespace, KdeNamespace
 from polars_kde._core import limits
-from polars_kde._core.kernels import KERNELS
+from polars_kde._core.sums.kernels import KERNELS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

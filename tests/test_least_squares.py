@@ -269,3 +269,25 @@ def test_a_stray_x_does_not_choose_the_bins(stray):
     clean = pl.DataFrame({"x": x, "y": np.sin(x) + rng.normal(0, 0.3, 3000)})
     dirty = pl.concat([clean, pl.DataFrame({"x": [stray], "y": [0.0]})])
     assert kde(dirty).binscatter("x", "y").height == kde(clean).binscatter("x", "y").height
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_default_spline_does_not_swing_between_the_values_of_a_discrete_x(seed):
+    rng = np.random.default_rng(seed)
+    x = (18 - rng.geometric(0.25, 20_000) + 1).clip(0)
+    frame = pl.DataFrame({"x": x, "y": x + rng.normal(size=19)[x] + rng.normal(size=len(x))})
+    result = kde(frame).series("x", "y")
+    assert (result["estimate"] - result["x"]).abs().max() < 4
+
+
+@pytest.mark.parametrize("x", [["a"], ["a", "b"]])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stray_x_does_not_throw_the_default_series(seed, x):
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(size=(2, 1000))
+    frame = pl.DataFrame({"a": [*a, 1e3], "b": [*b, 0.0], "y": [*(np.sin(a) + rng.normal(0, 0.3, 1000)), 0.0]})
+    at = pl.DataFrame({"a": np.linspace(-1, 1, 9), "b": 0.0})
+    assert (
+        np.abs(kde(frame).series(x, "y", at=at, ci=None)["estimate"].to_numpy() - np.sin(at["a"].to_numpy())).max()
+        < 0.2
+    )

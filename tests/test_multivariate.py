@@ -148,3 +148,29 @@ def test_polynomial_series(options, d, degree):
     at = points(frame, d)
     expected = direct.series(**direct.columns(frame, NAMES[:d], "y", **options), at=at.to_numpy(), degree=degree)
     direct.assert_close(kde(frame).series(NAMES[:d], "y", at=at, degree=degree, **options), expected, frame["y"].std())
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0)])
+def test_sphering_survives_columns_of_vastly_different_scale(order):
+    values = np.random.default_rng(0).normal(size=(300, 3)) @ np.array([[1, 0.5, 0.3], [0, 1, 0.4], [0, 0, 1]])
+    plain = pl.DataFrame(values, schema=["a", "b", "c"])
+    scaled, columns = plain.with_columns(pl.col("a") * 1e12), [plain.columns[k] for k in order]
+    want, got = (kde(f).density(columns, at=f[:5], ci=None, bandwidth="normal")["estimate"] for f in (plain, scaled))
+    assert (got * 1e12).to_list() == pytest.approx(want.to_list(), rel=1e-6)
+
+
+@pytest.mark.parametrize("method", ["nw", "locpoly"])
+@pytest.mark.parametrize("shape", ["saddle", "binary", "waves"])
+def test_default_regression_follows_the_surface(shape, method):
+    rng = np.random.default_rng(1)
+    a, b = rng.uniform(-1, 1, (2, 2000))
+    b = (b > 0) * 1.0 if shape == "binary" else b
+    truth = 3 * a * b if shape == "saddle" else np.sin(5 * a) + np.cos(3 * b)
+    frame = pl.DataFrame({"a": a, "b": b, "y": truth + rng.normal(0, 0.3, 2000)})
+    fitted = getattr(kde(frame), method)(["a", "b"], "y", at=frame[:200], ci=None)["estimate"].to_numpy()
+    assert np.std(fitted - truth[:200]) < (0.2 if (shape, method) != ("binary", "nw") else 0.4) * truth.std()
+
+
+def test_a_handful_of_rows_with_a_stray_is_not_collinear():
+    frame = pl.DataFrame({"a": [0, 1, 2, 100], "b": [0, 2, 1, 3], "c": [1, 0, 3, 2]})
+    assert kde(frame).bandwidth(["a", "b", "c"])["note"].to_list() == [None]

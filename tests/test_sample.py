@@ -70,3 +70,10 @@ def test_the_seed_decides_the_draws():
     frame = kde(make_frame(100))
     assert frame.sample("x", 50, seed=6).equals(frame.sample("x", 50, seed=6))
     assert not frame.sample("x", 50, seed=6).equals(frame.sample("x", 50, seed=7))
+
+
+def test_groups_of_one_size_and_range_draw_independently():
+    x = np.append(np.tile([0, 10], 2), np.random.default_rng(0).integers(0, 11, 196))
+    frame = pl.DataFrame({"x": x, "g": np.append([0, 0, 1, 1], np.arange(196) % 2)})
+    draws = kde(frame).sample("x", 2000, by="g", seed=1)["x"].to_numpy().reshape(2, -1)
+    assert abs(np.corrcoef(draws)[0, 1]) < 0.1

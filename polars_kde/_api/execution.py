@@ -14,8 +14,8 @@ import polars as pl
 from polars_kde._api.options import Context
 from polars_kde._api.plans import Plan
 from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.data.profile import Profile
 from polars_kde._core.points import Points
-from polars_kde._core.profile import Profile
 from polars_kde._core.results import GROUP_NOTES, NOTE_TEXTS, Estimates, Note
 from polars_kde._io.batch import sort_into_groups, usable_rows
 from polars_kde._io.codebook import Codebook

@@ -11,7 +11,7 @@ from polars_kde._api import checks, plans
 from polars_kde._api.execution import run, run_for_rows
 from polars_kde._api.options import BandwidthSpec, KernelName, KernelOptions, PointOptions, Range, Values
 from polars_kde._core.bandwidth.multivariate import Scale
-from polars_kde._core.boundary import Boundary
+from polars_kde._core.density.boundary import Boundary
 from polars_kde._io.columns import Column, ColumnList, Roles
 from polars_kde._io.expressions import as_width, map_roles
 from polars_kde._io.sources import Source

@@ -11,7 +11,7 @@ from polars_kde._api import plans
 from polars_kde._api.execution import run
 from polars_kde._api.options import At, BandwidthSpec, KernelName, KernelOptions, PointOptions, Range, Values, inference
 from polars_kde._core.bandwidth.multivariate import Scale
-from polars_kde._core.boundary import Boundary
+from polars_kde._core.density.boundary import Boundary
 from polars_kde._core.inference import Band, Interval
 from polars_kde._core.least_squares.binscatter import Spacing
 from polars_kde._core.shares import BinRule

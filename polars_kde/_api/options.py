@@ -16,8 +16,8 @@ from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.bandwidth.multivariate import Scale
 from polars_kde._core.bandwidth.selection import DENSITY_RULES, ONE_COLUMN_RULES, REGRESSION_RULES, Smoothing
 from polars_kde._core.inference import Band, Inference, Interval
-from polars_kde._core.kernels import KERNELS
 from polars_kde._core.points import Points, Where
+from polars_kde._core.sums.kernels import KERNELS
 from polars_kde._io.columns import Columns
 from polars_kde._io.units import Axis, looks_like_duration, nanoseconds
 from polars_kde.exceptions import KdeError

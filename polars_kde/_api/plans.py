@@ -14,17 +14,17 @@ import polars as pl
 from polars_kde._api import checks
 from polars_kde._api.options import Context, KernelOptions, PointOptions, check_width, fold_count
 from polars_kde._core import limits
-from polars_kde._core.boundary import Boundary
-from polars_kde._core.density import Density, Support
+from polars_kde._core.bandwidth.reports import Bandwidth, ScoreCurve
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.density.boundary import Boundary
+from polars_kde._core.density.estimator import Density, Support
+from polars_kde._core.density.sampling import Sample
 from polars_kde._core.inference import Inference
 from polars_kde._core.least_squares.binscatter import Binscatter, Spacing
 from polars_kde._core.least_squares.series import Series
-from polars_kde._core.local_polynomial import LocalPolynomial, robust_degree
-from polars_kde._core.profile import Profile
+from polars_kde._core.local.estimator import LocalPolynomial, robust_degree
 from polars_kde._core.results import Estimates
-from polars_kde._core.sampling import Sample
 from polars_kde._core.shares import BinRule, Distribution, Histogram
-from polars_kde._core.tuning import Bandwidth, ScoreCurve
 from polars_kde._io.tidy import Layout
 from polars_kde.exceptions import KdeError
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.caching import cached
-from polars_kde._core.profile import Profile
-from polars_kde._core.search import Edges
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.search import Edges
 
 
 @dataclass(frozen=True, eq=False)

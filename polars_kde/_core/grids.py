@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, order_within
+from polars_kde._core.data.profile import QUARTILES, Profile
+from polars_kde._core.data.quantiles import lines_at
+from polars_kde._core.data.table import Table
 from polars_kde._core.points import Points, Where
-from polars_kde._core.profile import QUARTILES, Profile
-from polars_kde._core.quantiles import lines_at
-from polars_kde._core.table import Table
 
 CROWDED_STEP = 10  # an even grid fails once a single step holds this many times its fair share of the rows
 

@@ -9,17 +9,17 @@ from functools import partial
 import numpy as np
 
 from polars_kde._core import limits
-from polars_kde._core.arrays import Array, Runs
-from polars_kde._core.bandwidth.multivariate import invert, whiten_block, whitened
+from polars_kde._core.arrays import Array
 from polars_kde._core.bandwidth.selection import Smoothing, matrix_notes, select, select_for_all, selection_cost
 from polars_kde._core.caching import cached
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.whitening import invert, whiten_block, whitened
 from polars_kde._core.grids import settle_shared
 from polars_kde._core.inference import UNDERSMOOTHING_POWER, Inference
 from polars_kde._core.points import Points, Where
-from polars_kde._core.profile import Profile
 from polars_kde._core.results import Estimates, group_notes, in_batches
-from polars_kde._core.shapes import Shape
-from polars_kde._core.sums import has_mesh
+from polars_kde._core.sums.routes import has_mesh
+from polars_kde._core.sums.shapes import Shape
 
 
 class Scaled:
@@ -129,5 +129,5 @@ def neighbour_correlation(shape: Shape, points: Points, h: Array, edge: Array | 
 def result_of(
     profile: Profile, points: Points, matrix: Array, columns: dict[str, Array], note: Array | None
 ) -> Estimates:
-    runs: Runs = points.runs
+    runs = points.runs
     return Estimates(runs.repeat(profile.ids), points.x, columns | {"bandwidth": runs.repeat(matrix)}, note)

@@ -52,7 +52,7 @@ def product_in_one_thread(tall: Array, small: Array) -> Array:
 
 
 def long_product(left: Array, right: Array) -> Array:
-    """left @ right.T for a few long rows, in stretches that stay in the cache, which BLAS does not do for this shape."""
+    """left @ right.T for a few long rows, in stretches that stay in the cache. BLAS is slow on this shape."""
     length = min(_ONE_THREAD_PRODUCT // (len(left) * len(right)), 512)
     if length < 128:
         return np.asarray(left @ right.T)

@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.caching import cached
+from polars_kde._core.data.rows import Block
 
 
 @dataclass(eq=False)
@@ -46,6 +47,12 @@ class Points:
         runs = Runs.of_sizes(self.runs.sizes[groups])
         index = runs.repeat(self.runs.first[groups]) + runs.rank
         return Points(runs, self.x.take(index, axis=1), None if self.own is None else self.own.take(index, axis=1))
+
+    def as_block(self) -> Block:
+        """The points in the form of rows, for code that places rows."""
+        filled = self.runs.sizes.nonzero()[0]
+        runs = self.runs if len(filled) == len(self.runs) else Runs.of_sizes(self.runs.sizes[filled])
+        return Block(filled, runs, self.x)
 
     def largest(self, values: Array) -> Array:
         """For each point, the largest of the values in its group, ignoring NaN."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from polars_kde._core import limits
 from polars_kde._core.arrays import Array, batches
+from polars_kde._core.data.profile import SMALL_GROUP, Profile
 from polars_kde._core.points import Points, Where
-from polars_kde._core.profile import SMALL_GROUP, Profile
 
 _DISSIMILAR = 6
 
@@ -35,12 +35,12 @@ class Note(IntEnum):
 NOTE_TEXTS = {
     Note.NO_ROWS: "the group has no usable row",
     Note.NO_SPREAD: "x has no spread in the group",
-    Note.COLLINEAR: "the columns of x are collinear in the group; give a bandwidth for each",
+    Note.COLLINEAR: "the columns of x are collinear in the group",
     Note.UNIDENTIFIED: "the rows do not identify the fit at this point",
     Note.THIN: "too few rows near this point",
     Note.FEW_ROWS: "too few rows for a standard error",
     Note.FEW_CLUSTERS: "too few clusters for a standard error",
-    Note.NO_INTERVAL: "too few rows or clusters for this kind of interval; try ci='conventional'",
+    Note.NO_INTERVAL: "too few rows, distinct x or clusters for this interval; try ci='conventional'",
     Note.NO_SCORE: "some rows that are left out cannot be predicted at this bandwidth",
     Note.OVERFLOW: "the values are too large or too small for floating point; rescale them",
 }

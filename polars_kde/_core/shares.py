@@ -11,13 +11,13 @@ import numpy as np
 from polars_kde._core import limits
 from polars_kde._core.arrays import EPSILON, Array, Runs, lexical, order_within, sum_by
 from polars_kde._core.bins import Bins
+from polars_kde._core.data.profile import QUARTILES, Profile
+from polars_kde._core.data.rows import Block, Rows, Totals
+from polars_kde._core.data.search import Edges
+from polars_kde._core.data.table import Table, tally
 from polars_kde._core.inference import Inference, interval_columns
 from polars_kde._core.points import Where
-from polars_kde._core.profile import QUARTILES, Profile
 from polars_kde._core.results import Estimates, Note, first_note, group_notes, in_batches
-from polars_kde._core.rows import Block, Rows, Totals
-from polars_kde._core.search import Edges
-from polars_kde._core.table import Table, tally
 
 BinRule = Literal["auto", "fd", "scott", "sturges"]
 

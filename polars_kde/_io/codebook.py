@@ -11,8 +11,8 @@ import polars as pl
 
 from polars_kde._core import limits
 from polars_kde._core.arrays import Array, sum_by
-from polars_kde._core.profile import Census
-from polars_kde._core.rows import Block
+from polars_kde._core.data.profile import Census
+from polars_kde._core.data.rows import Block
 from polars_kde._io.batch import Batch
 from polars_kde._io.columns import Columns, Used
 from polars_kde._io.units import Axis, as_floats

@@ -201,7 +201,10 @@ def _select(frame: Frame, listed: dict[str, list[Column]]) -> tuple[Frame, list[
         ), names
     # By position, since Polars would read a name like "^a.*$" as a pattern.
     expressions = [pl.nth(present.index(source)) if isinstance(source, str) else source for source in sources]
-    return frame.select([expression.alias(label) for expression, label in zip(expressions, labels, strict=True)]), names
+    try:
+        return frame.select([each.alias(label) for each, label in zip(expressions, labels, strict=True)]), names
+    except pl.exceptions.ShapeError as error:
+        raise KdeError(f"every expression must give one value for each row: {error}") from error
 
 
 def _expand(frame: AnyFrame, column: Column, role: str, present: list[str]) -> list[tuple[str, Column]]:

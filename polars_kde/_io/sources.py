@@ -15,7 +15,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_kde._core.arrays import Array
-from polars_kde._core.rows import Block, MemoryRows, P, Rows, S, Summary, T, Transform
+from polars_kde._core.data.rows import Block, MemoryRows, P, Rows, S, Summary, T, Transform
 from polars_kde._io.batch import Batch
 from polars_kde._io.codebook import Codebook, SourceChangedError, Survey
 from polars_kde._io.columns import AnyFrame, Columns, Used, naming_part

@@ -11,16 +11,16 @@ from numpy.polynomial import chebyshev, legendre
 
 from polars_kde._core.arrays import Array, Runs, sum_by
 from polars_kde._core.bandwidth.folds import with_folds
-from polars_kde._core.boundary import Factor
-from polars_kde._core.kernel_means import KernelMeans
-from polars_kde._core.kernels import Kernel
-from polars_kde._core.local_fit import LocalFit
-from polars_kde._core.local_model import LocalModel
+from polars_kde._core.data.profile import SMALL_GROUP, Census, Profile
+from polars_kde._core.data.rows import Block, MemoryRows
+from polars_kde._core.density.at_rows import log_density
+from polars_kde._core.density.boundary import Factor
+from polars_kde._core.density.means import KernelMeans
+from polars_kde._core.local.from_sums import LocalFit
+from polars_kde._core.local.model import LocalModel
 from polars_kde._core.points import Points
-from polars_kde._core.profile import SMALL_GROUP, Census, Profile
-from polars_kde._core.row_density import log_density
-from polars_kde._core.rows import Block, MemoryRows
-from polars_kde._core.shapes import Shape
+from polars_kde._core.sums.kernels import Kernel
+from polars_kde._core.sums.shapes import Shape
 
 EXACT_SCORE_ROWS = 50_000  # a score curve for more rows than this is taken on the group's cells
 

@@ -10,10 +10,10 @@ from polars_kde._core.arrays import EPSILON, Array, Runs
 from polars_kde._core.bandwidth.search import Function, fixed_point
 from polars_kde._core.bandwidth.spectrum import Roughness
 from polars_kde._core.caching import cached
-from polars_kde._core.kernels import GAUSSIAN
-from polars_kde._core.profile import QUARTILES, Profile
-from polars_kde._core.quantiles import robust_scale, rounding_step, typical_gap, weighted_quantiles, without_heaps
-from polars_kde._core.table import Table
+from polars_kde._core.data.profile import QUARTILES, Profile
+from polars_kde._core.data.quantiles import robust_scale, rounding_step, typical_gap, weighted_quantiles, without_heaps
+from polars_kde._core.data.table import Table
+from polars_kde._core.sums.kernels import GAUSSIAN
 
 _NORMAL_IQR = 1.349
 _HEAPED_SHARE = 0.5  # of the plug-in without the heaps, below which no rule goes

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from polars_kde._core.arrays import Array, scramble
-from polars_kde._core.profile import Profile
-from polars_kde._core.rows import Block
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.rows import Block
 
 _FOLDS_AT_SCALE = 10
 _MOST_REFITTED_ROWS = 2**22  # clusters times rows; past this, leaving out a tenth at a time gives much the same choice

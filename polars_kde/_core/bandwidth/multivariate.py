@@ -7,7 +7,6 @@ n^(−1/(d+4)).
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
@@ -15,18 +14,23 @@ import numpy as np
 from polars_kde._core.arrays import Array, Runs, sum_by
 from polars_kde._core.bandwidth.density_rules import normal_reference
 from polars_kde._core.bandwidth.folds import Fingerprint
-from polars_kde._core.kernels import GAUSSIAN
-from polars_kde._core.local_direct import Anchors, fit_directly
-from polars_kde._core.local_model import LocalModel
+from polars_kde._core.data.profile import Census, Profile
+from polars_kde._core.data.quantiles import rounding_step
+from polars_kde._core.data.rows import Block, MemoryRows, Summary
+from polars_kde._core.data.whitening import invert, symmetric_root, whiten_block
+from polars_kde._core.local.direct import Anchors, fit_directly
+from polars_kde._core.local.model import LocalModel
 from polars_kde._core.points import Points
 from polars_kde._core.polynomials import exponents, horner
-from polars_kde._core.profile import Census, Profile
-from polars_kde._core.quantiles import rounding_step
-from polars_kde._core.rows import Block, MemoryRows, Summary
-from polars_kde._core.tiles import Neighbourhoods
+from polars_kde._core.sums.kernels import GAUSSIAN
+from polars_kde._core.sums.tiles import Neighbourhoods
 
 Scale = Literal["std", "covariance"]
-_PILOT_POINTS = 192
+_PILOT_POINTS = 256
+_PILOTS = np.array([1e3, 2.5, 1.4, 0.8, 0.45])  # in normal-reference bandwidths; the first is in effect global
+_CLEARLY_BETTER = 0.98
+_SADDLE_SHARE = 0.15
+_WIDEST = 3.0  # standard deviations, at which a local fit is all but global
 
 
 def spread_matrix(profile: Profile, scale: Scale) -> Array:
@@ -35,29 +39,7 @@ def spread_matrix(profile: Profile, scale: Scale) -> Array:
         return np.asarray(np.eye(profile.census.n_columns)[..., None] * np.where(profile.sd > 0, profile.sd, np.nan))
     covariance = profile.x_moments.covariance * profile.bessel
     correlation = np.nan_to_num(covariance / (profile.sd[:, None] * profile.sd), posinf=0, neginf=0)
-    return np.where(np.linalg.eigvalsh(correlation.T)[:, 0] > 1e-10, _root(covariance), np.nan)
-
-
-def _root(matrix: Array) -> Array:
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrix.T))
-    root = (vectors * np.sqrt(values.clip(0))[:, None]) @ vectors.swapaxes(1, 2)
-    return np.asarray((root + root.swapaxes(1, 2)).T / 2)
-
-
-def whitened(x: Array, runs: Runs, inverse: Array, centre: Array) -> Array:
-    """inverse·(x − centre), for a matrix (columns, columns, runs) and a centre for each run."""
-    x = x - runs.spread(centre)
-    return np.asarray(
-        inverse[..., 0] @ x if len(runs) == 1 else [(runs.spread(row) * x).sum(axis=0) for row in inverse]
-    )
-
-
-def whiten_block(inverse: Array, centre: Array, block: Block) -> Block:
-    return replace(block, x=whitened(block.x, block.runs, inverse[..., block.groups], centre[:, block.groups]))
-
-
-def invert(matrix: Array) -> Array:
-    return np.asarray(np.linalg.inv(matrix.T).T)
+    return np.where(np.linalg.eigvalsh(correlation.T)[:, 0] > 1e-10, symmetric_root(covariance), np.nan)
 
 
 class Standardised:
@@ -66,8 +48,10 @@ class Standardised:
     def __init__(self, profile: Profile, scale: Scale, size: int) -> None:
         self.d = d = profile.census.n_columns
         self.half_step = np.array([rounding_step(profile.table_of(column)) for column in range(d)]) / 2
-        profile = profile.without_strays()
+        whole, profile = profile, profile.without_strays()
         self.spread = spread_matrix(profile, scale)
+        if not (regular := np.isfinite(self.spread).all(axis=(0, 1))).all():  # a handful of rows may need its strays
+            self.spread = np.where(regular, self.spread, spread_matrix(whole, scale))
         usable = np.where(np.isfinite(self.spread).all(axis=(0, 1)), self.spread, np.eye(d)[..., None])
         sample = profile.rows.fold(_Sample(Fingerprint(profile), size)).block()
         self.block = whiten_block(invert(usable), profile.x_moments.mean, sample)
@@ -79,7 +63,7 @@ class Standardised:
         """The bandwidth matrix for all the rows, widened along any column where it would resolve the rounding."""
         matrix = self.spread * (h * self.to_full_size)
         shortfall = np.maximum(self.half_step**2 - (matrix**2).sum(axis=1), 0)
-        widened = _root(np.einsum("ijn,kjn->ikn", matrix, matrix) + np.eye(self.d)[..., None] * shortfall)
+        widened = symmetric_root(np.einsum("ijn,kjn->ikn", matrix, matrix) + np.eye(self.d)[..., None] * shortfall)
         return np.where((shortfall > 0).any(axis=0), widened, matrix)
 
     def density_plugin(self) -> Array:
@@ -111,38 +95,35 @@ class Standardised:
         pairs = block.runs.sum(block.weighted(totals[:-1])) / self.profile.weight**2
         return np.asarray(pairs * GAUSSIAN.peak**d / pilot ** (d + 2 * order))
 
-    def regression_plugin(self, *, stages: int) -> Array:
-        """Curvature and noise from a quadratic: one for all rows, then local ones at twice the last bandwidth."""
+    def regression_plugin(self, degree: int, *, local: bool) -> Array:
+        """Curvature and noise from the quadratic that best predicts rows left out: a global one, or a `local` one."""
         d, block, runs = self.d, self.block, self.block.runs
         assert block.weight is not None and block.square is not None
         chosen = (runs.rank < _PILOT_POINTS).nonzero()[0]  # the sample is in the order of its hashes
         points = Points(runs, block.x, np.array([block.square / block.weight, block.outcome])).take(chosen)
         weight, y = block.weight[chosen], block.outcome[chosen] - points.spread(self.profile.y_moments.mean[0])
         model, variance = LocalModel(GAUSSIAN, d, (2,)), self.profile.y_moments.covariance[0, 0]
-        squares = [k for k, powers in enumerate(exponents(d, 2)) if 2 in powers]
+        squares = np.array([2 in powers for powers in exponents(d, 2)[d + 1 :]])
         volume = np.minimum(self.profile.high - self.profile.low, 4.5).prod(axis=0)
         # Far out, a local quadratic says more about noise than about the curve.
         central = (points.x**2).mean(axis=0) < 2.5
-        pilot, widest = np.full(len(runs), 1e3), 3.0
-        for _ in range(stages):
+        share = weight * central / points.spread(sum_by(points.group, weight * central, len(runs)))
+        reference = normal_reference(self.n, d)
+        noise, curvature = np.full(len(runs), np.inf), np.zeros(len(runs))
+        for pilot in reference * _PILOTS[: None if local else 1, None]:
             anchors = Anchors.at_nearest_rows(model, self.profile, points, np.tile(pilot, (d, 1)))
-            fits, coefficients = fit_directly(self.profile, anchors, variance=False)
-            counted = weight * (central & (fits.effective_rows > len(squares) + 2) & np.isfinite(fits.value[0]))
-            total = sum_by(points.group, counted, len(runs))
-            noise = np.fmin(
-                sum_by(points.group, counted * np.nan_to_num(y - fits.value[0]) ** 2, len(runs)) / total, variance
-            )
-            laplacian = 2 * coefficients[0, 0, squares].sum(axis=0) / points.spread(pilot**2)
-            curvature = sum_by(points.group, counted * laplacian**2, len(runs)) / total
-            h = (d * GAUSSIAN.roughness**d * volume * (noise + 1e-12 * variance) / (curvature * self.n)) ** (
-                1 / (d + 4)
-            )
-            reference = normal_reference(self.n, d)
-            h = np.where(total > 0, np.maximum(np.fmin(h, widest), reference / 5), 2 * reference)
-            pilot = np.minimum(2 * h, pilot / 2 if pilot.max() < 1e3 else 3 * reference).clip(
-                1.5 * h.clip(None, reference)
-            )
-        return np.asarray(h)
+            fits, coefficients = fit_directly(self.profile, anchors, variance=False, drop_collinear=True)
+            supported = (fits.effective_rows > d + 2) & np.isfinite(fits.value[0])
+            error = sum_by(points.group, share * (y - np.where(supported, fits.value[0], 0)) ** 2, len(runs))
+            second = coefficients[0, 0, d + 1 :] * supported / points.spread(pilot**2)
+            # The bias follows the Laplacian. That of a saddle is 0, yet its bias near the edges is not.
+            bend = (2 * second[squares].sum(axis=0)) ** 2 + _SADDLE_SHARE * np.where(squares, 4, 2) @ second**2
+            better = error < _CLEARLY_BETTER * noise
+            noise = np.where(better, error, noise)
+            curvature = np.where(better, sum_by(points.group, share * bend, len(runs)), curvature)
+        h = (d * GAUSSIAN.roughness**d * volume * (noise + 1e-12 * variance) / (curvature * self.n)) ** (1 / (d + 4))
+        # A local mean is biased by the slope too, wherever the rows thin out, as they do in most of a space.
+        return np.asarray(np.maximum(np.fmin(h, _WIDEST if degree else reference), reference / 4))
 
 
 class _Sample(Summary):

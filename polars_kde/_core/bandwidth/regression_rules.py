@@ -15,14 +15,14 @@ from numpy.polynomial import polynomial
 
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.caching import cached
-from polars_kde._core.kernels import GAUSSIAN
+from polars_kde._core.data.profile import Census, Profile
+from polars_kde._core.data.quantiles import fences, lines_at, rounding_step
+from polars_kde._core.data.table import Table
 from polars_kde._core.linalg import inverse_root, solve
-from polars_kde._core.local_fit import LocalFit
-from polars_kde._core.local_model import LocalModel, equivalent_kernel
+from polars_kde._core.local.from_sums import LocalFit
+from polars_kde._core.local.model import LocalModel, equivalent_kernel
 from polars_kde._core.points import Points
-from polars_kde._core.profile import Census, Profile
-from polars_kde._core.quantiles import fences, lines_at, rounding_step
-from polars_kde._core.table import Table
+from polars_kde._core.sums.kernels import GAUSSIAN
 
 _STRAY_IQRS = 6
 _TRIM = 0.01  # of the rows, at each end

@@ -14,11 +14,11 @@ from polars_kde._core.bandwidth.folds import with_folds
 from polars_kde._core.bandwidth.multivariate import Scale, Standardised, spread_matrix
 from polars_kde._core.bandwidth.regression_rules import RegressionRules
 from polars_kde._core.bandwidth.search import minimum
-from polars_kde._core.kernels import GAUSSIAN, Kernel
-from polars_kde._core.profile import Profile
-from polars_kde._core.quantiles import typical_gap
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.quantiles import typical_gap
+from polars_kde._core.data.rows import Block
 from polars_kde._core.results import Estimates, Note, first_note, group_notes, in_batches
-from polars_kde._core.rows import Block
+from polars_kde._core.sums.kernels import GAUSSIAN, Kernel
 
 _SAMPLE_ROWS = {"plugin": 2048, "cv": 1024}  # of each group, for rules in several columns
 
@@ -109,11 +109,7 @@ def _several_columns(profile: Profile, smoothing: Smoothing) -> Array:
     folded = with_folds(profile, smoothing.folds) if validated else None
     rows = folded or replace(profile, rows=profile.rows.map(_without_clusters))
     sample = Standardised(rows, scale, _SAMPLE_ROWS["cv" if validated else "plugin"])
-    h = (
-        sample.density_plugin()
-        if degree is None
-        else sample.regression_plugin(stages=1 if rule == "rule_of_thumb" else 3)
-    )
+    h = sample.density_plugin() if degree is None else sample.regression_plugin(degree, local=rule != "rule_of_thumb")
     if validated:
         held = HeldOut.of_lines(sample.block)
 

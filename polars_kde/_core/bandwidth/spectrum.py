@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, sum_by
-from polars_kde._core.table import Table
+from polars_kde._core.data.table import Table
 
 _NARROWEST, _WIDEST = 0.3, 1.25  # the pilots that one spectrum serves, relative to the one it was made for
 _BINS_PER_PILOT = 13

@@ -11,9 +11,9 @@ from scipy.sparse import csc_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from polars_kde._core.arrays import Array, Runs, chunks, sum_by
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.rows import Block, Summary
 from polars_kde._core.least_squares.design import Design
-from polars_kde._core.profile import Profile
-from polars_kde._core.rows import Block, Summary
 from polars_kde.exceptions import KdeError
 
 _CONVERGED = 1e-20  # the share of a column's square that one more sweep of demeaning would remove

@@ -14,14 +14,14 @@ from functools import partial
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
-from polars_kde._core.bandwidth.multivariate import whiten_block
 from polars_kde._core.bins import Bins
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.quantiles import lines_at
+from polars_kde._core.data.rows import Block
+from polars_kde._core.data.table import Table
+from polars_kde._core.data.whitening import whiten_block
 from polars_kde._core.linalg import inverse_root
 from polars_kde._core.polynomials import exponents, newton_derivatives
-from polars_kde._core.profile import Profile
-from polars_kde._core.quantiles import lines_at
-from polars_kde._core.rows import Block
-from polars_kde._core.table import Table
 
 
 @dataclass(frozen=True)

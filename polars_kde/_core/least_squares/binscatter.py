@@ -11,6 +11,8 @@ import numpy as np
 from polars_kde._core import limits
 from polars_kde._core.arrays import Array, Runs
 from polars_kde._core.bins import Bins
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.rows import Block, rows_within
 from polars_kde._core.inference import Inference
 from polars_kde._core.least_squares.bases import Pieces
 from polars_kde._core.least_squares.curves import curve, held_controls, result_columns
@@ -19,9 +21,7 @@ from polars_kde._core.least_squares.fit import Fit
 from polars_kde._core.least_squares.regression import Products, for_tuning, regress
 from polars_kde._core.linalg import inverse_root, solve
 from polars_kde._core.points import Points
-from polars_kde._core.profile import Profile
 from polars_kde._core.results import Estimates, group_notes, in_batches
-from polars_kde._core.rows import Block, rows_within
 
 Spacing = Literal["quantile", "even"]
 _FEWEST_ROWS_IN_AUTO_BIN = 5  # on average; with fewer, a bin's standard error means little

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_kde._core.arrays import Array, chunks
+from polars_kde._core.data.profile import Profile
 from polars_kde._core.inference import Inference, interval_columns
-from polars_kde._core.lattice import as_block
 from polars_kde._core.least_squares.bases import Basis, Features, live_columns
 from polars_kde._core.least_squares.design import Controls
 from polars_kde._core.least_squares.fit import Fit
 from polars_kde._core.points import Points
-from polars_kde._core.profile import Profile
 from polars_kde._core.results import Note, first_note
 
 
@@ -51,7 +50,7 @@ def curve(
         unexplained = gap.swapaxes(1, 2) @ gap
 
     value, variance, with_previous = np.zeros((3, len(points)))
-    block = as_block(points)
+    block = points.as_block()
     for piece in chunks(len(points), max(2**8, 2**18 // basis.map.shape[1] ** 2)):
         piece = slice(max(piece.start - 1, 0), piece.stop)  # overlapping by one, for the correlation
         some = block.slice(piece.start, piece.stop)

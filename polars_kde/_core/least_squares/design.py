@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polars_kde._core.arrays import Array, sum_by
+from polars_kde._core.data.moments import Moments
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.rows import Block, Totals
 from polars_kde._core.least_squares.bases import Features
-from polars_kde._core.profile import Moments, Profile
-from polars_kde._core.rows import Block, Totals
 
 if TYPE_CHECKING:
     from polars_kde._core.least_squares.absorb import Absorption

@@ -9,11 +9,11 @@ import numpy as np
 
 from polars_kde._core.arrays import Array, sum_by
 from polars_kde._core.caching import cached
+from polars_kde._core.data.profile import Profile
 from polars_kde._core.least_squares.bases import Basis
 from polars_kde._core.least_squares.design import Design
 from polars_kde._core.least_squares.products import combine, symmetric
 from polars_kde._core.linalg import inverse_root
-from polars_kde._core.profile import Profile
 
 _COLLINEAR = 1e-11  # a column is dropped when the earlier ones leave less than this share of its square
 _MOST_COLUMNS_BY_HAND = 40

@@ -22,9 +22,8 @@ def add_products(
     if first == last:
         columns = np.array(right)
         for total, weight in zip(totals, weights, strict=True):
-            total[first] += long_product(
-                columns[: len(left)] if weight is None else columns[: len(left)] * weight, columns
-            )
+            leading = columns[: len(left)]
+            total[first] += long_product(leading if weight is None else leading * weight, columns)
     elif len(pairs) * len(weights) <= _MOST_SCATTERS:
         for total, weight in zip(totals, weights, strict=True):
             weighted = left if weight is None else [column * weight for column in left]

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from polars_kde._core.bins import Bins
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.rows import Block, Totals
 from polars_kde._core.least_squares.bases import Basis, Dense, Features, Pieces
 from polars_kde._core.least_squares.design import Controls, Design
 from polars_kde._core.least_squares.fit import Fit, Layout, Predictor
 from polars_kde._core.least_squares.products import add_products, combine
 from polars_kde._core.least_squares.sandwich import score_products
-from polars_kde._core.profile import Profile
-from polars_kde._core.rows import Block, Totals
 
 _MOST_CELL_PRODUCTS = 2**22
 _MANY_ROWS = 50_000

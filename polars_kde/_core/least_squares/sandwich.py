@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs
-from polars_kde._core.clusters import ClusterBatch, sum_over_clusters
+from polars_kde._core.data.clusters import ClusterBatch, sum_over_clusters
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.rows import Block, Summary, Totals
 from polars_kde._core.least_squares.fit import Predictor
 from polars_kde._core.least_squares.products import add_products, combine, symmetric
-from polars_kde._core.profile import Profile
-from polars_kde._core.rows import Block, Summary, Totals
 
 
 def score_products(profile: Profile, fits: list[Predictor]) -> list[Array]:

@@ -9,8 +9,10 @@ from functools import cache, partial
 import numpy as np
 
 from polars_kde._core import limits
-from polars_kde._core.arrays import Array, Runs
+from polars_kde._core.arrays import Array, Runs, sum_by
 from polars_kde._core.bins import Bins
+from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.quantiles import weighted_quantiles
 from polars_kde._core.grids import points_over_rows, settle_shared
 from polars_kde._core.inference import Inference
 from polars_kde._core.least_squares.bases import Basis, Features, Pieces, Polynomials, decorrelation
@@ -19,14 +21,13 @@ from polars_kde._core.least_squares.design import Controls
 from polars_kde._core.least_squares.regression import regress
 from polars_kde._core.least_squares.validation import MOST_SINGLE_CLUSTERS, Validation
 from polars_kde._core.points import Where
-from polars_kde._core.profile import Profile
-from polars_kde._core.quantiles import weighted_quantiles
 from polars_kde._core.results import Estimates, Note, first_note, group_notes, in_batches
 
 CV_DEGREES = range(11)
 CV_KNOTS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 29, 38, 50, 70, 100)
 _MOST_CV_COEFFICIENTS = 130  # in several columns, higher degrees are not tried
 _MORE_KNOTS = 1.25  # cuts a cubic spline's bias to 40%
+_VALUES_PER_PIECE = 2
 _ROWS_PER_KNOT = 12  # at least, for a number of knots to be tried
 
 
@@ -92,8 +93,8 @@ class Series:
         return Estimates(points.runs.repeat(profile.ids), points.x, columns | tuning, note)
 
     def _best_degree(self, profile: Profile, controls: Controls) -> Array:
-        d, validation = profile.census.n_columns, Validation(profile, controls, self.folds)
-        lowest = min(self.derivative, CV_DEGREES[-1])
+        d = profile.census.n_columns
+        validation, lowest = Validation(profile, controls, self.folds), min(self.derivative, CV_DEGREES[-1])
         tried = [p for p in CV_DEGREES if p == lowest or (p > lowest and math.comb(d + p, d) <= _MOST_CV_COEFFICIENTS)]
         features = Polynomials(profile, tried[-1])
 
@@ -101,7 +102,11 @@ class Series:
             lower = features.truncated(degree)
             return lower, lower.up_to(np.full(len(profile), degree))
 
-        return np.array(tried)[validation.best([validation.score(*candidate(degree)) for degree in tried])]
+        scores = np.array([validation.score(*candidate(degree)) for degree in tried])
+        if d > 1 and (inner := profile.without_strays()) is not profile:  # a stray can make high powers collinear
+            ranks = [_ranks(rows, tried, controls) for rows in (profile, inner)]
+            scores[1:][(ranks[0] < ranks[1])[1:]] = np.inf
+        return np.array(tried)[validation.best(list(scores))]
 
     def _knots(self, profile: Profile, controls: Controls) -> Bins:
         if isinstance(self.knots, np.ndarray):
@@ -118,6 +123,7 @@ class Series:
         and the robust interval misses.
         """
         assert self.degree is not None
+        profile = profile.without_strays()
         degree, validation, numbers = self.degree, Validation(profile, controls, self.folds), np.array(CV_KNOTS)
 
         @cache
@@ -126,9 +132,10 @@ class Series:
             if number:
                 knots = weighted_quantiles(profile.table, _probabilities(np.array([number])), profile.kish)
             pieces = Pieces(_with_knots(profile, knots), degree, profile)
-            return np.where(
-                number * _ROWS_PER_KNOT <= profile.n, validation.score(pieces, pieces.splines(degree)), np.inf
-            )
+            # The score sees a spline at the rows only. With a knot at every value, it can swing freely between them.
+            values = sum_by(pieces.finder.locate(profile.table.rows.block), None, len(pieces.left))
+            allowed = (number * _ROWS_PER_KNOT <= profile.n) & (pieces.cells.min(values) >= _VALUES_PER_PIECE)
+            return np.where(allowed, validation.score(pieces, pieces.splines(degree)), np.inf)
 
         scores, trying = [score(0, degree)], np.ones(len(profile), bool)
         for number in CV_KNOTS[1:]:
@@ -145,6 +152,13 @@ class Series:
             if (wanted := (first <= rung) & (rung < first + 3) & (number * _ROWS_PER_KNOT <= profile.n)).any():
                 joint[rung, wanted] = (score(number, degree) + score(number, degree + 1))[wanted]
         return np.where(np.isfinite(joint).any(axis=0), numbers[validation.best(list(joint))], best)
+
+
+def _ranks(profile: Profile, degrees: list[int], controls: Controls) -> Array:
+    """How many coefficients a polynomial of each degree can tell apart, (degrees, groups)."""
+    features = Polynomials(profile, degrees[-1])
+    (fit,) = regress(profile, features, [features.up_to(np.full(len(profile), degrees[-1]))], controls, errors=False)
+    return np.array([fit.kept[:, : features.truncated(degree).size].sum(axis=1) for degree in degrees])
 
 
 def _probabilities(number: Array) -> Array:

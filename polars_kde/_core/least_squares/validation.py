@@ -8,13 +8,13 @@ import numpy as np
 
 from polars_kde._core.arrays import Array
 from polars_kde._core.bandwidth.folds import with_folds
+from polars_kde._core.data.profile import SMALL_GROUP, Profile
+from polars_kde._core.data.rows import Block, MemoryRows, Totals
 from polars_kde._core.least_squares.bases import Basis, Features
 from polars_kde._core.least_squares.design import Controls, Design
 from polars_kde._core.least_squares.fit import Fit, Layout
 from polars_kde._core.least_squares.products import combine, quadratic_form
 from polars_kde._core.least_squares.regression import Products, designs_for, for_tuning
-from polars_kde._core.profile import SMALL_GROUP, Profile
-from polars_kde._core.rows import Block, MemoryRows, Totals
 
 MOST_SINGLE_CLUSTERS = 20  # each one left out is a fit of its own, for every candidate
 
@@ -23,8 +23,7 @@ class Validation:
     def __init__(self, profile: Profile, controls: Controls, folds: int | None) -> None:
         census, self.controls = profile.census, controls
         self.variance = profile.y_moments.covariance[0, 0]
-        # No fit can predict a far outlier from the other rows, so it has no say in the choice.
-        self.fences = profile.fences
+        self.fences = profile.fences  # no fit can predict a stray from the other rows, so its error has no say
         if census.n_columns == 1:
             profile, self.controls = for_tuning(profile, controls)
         folded = with_folds(profile, folds, MOST_SINGLE_CLUSTERS)

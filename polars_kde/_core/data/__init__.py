@@ -1,0 +1,1 @@
+"""How the engine sees rows, and the summaries that every estimator shares."""

@@ -1,0 +1,1 @@
+"""Kernel density estimates, and draws from them."""

@@ -1,0 +1,1 @@
+"""Kernels, and their sums over the rows at any points."""
