@@ -22,6 +22,8 @@ UNEVEN = REGRESSIONS["heteroskedastic, uneven x"]
 STUDIES = [
     ("density", "normal", MARRON_WAND["normal"], PLAIN),
     ("density", "skewed (gamma)", stats.gamma(4), PLAIN),
+    ("density", "lognormal", stats.lognorm(1), PLAIN),
+    ("density", "strongly skewed", MARRON_WAND["strongly skewed"], PLAIN),
     ("density", "bimodal", MARRON_WAND["bimodal"], PLAIN),
     ("density", "separated modes", MARRON_WAND["separated"], PLAIN),
     ("density", "exponential, bounded", stats.expon(), {"bounds": (0, None)}),
