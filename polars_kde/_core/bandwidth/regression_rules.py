@@ -28,6 +28,7 @@ _STRAY_IQRS = 6
 _TRIM = 0.01  # of the rows, at each end
 _EDGE = 0.05  # of the range, at each end, where an estimate of curvature is mostly noise
 _BLOCKS = {1: 0, 2: 40, 3: 60, 4: 80, 5: 100, 10: 2_000, 20: 20_000}  # how many, and the rows that it takes
+_PENALTY = 3  # for each coefficient; at Mallows's 2, blocks that fit noise too often shrink the bandwidth
 _CURVATURE_POINTS = 48
 
 
@@ -115,13 +116,13 @@ class RegressionRules:
         return np.where(freedom > 0, runs.sum(self.scatter + np.where(inner, one * miss, 0)) / freedom, 1.0)
 
     def _cross_curvature(self) -> Array:
-        """The mean of m⁽ʳ⁾·m⁽ʳ⁺²⁾, from the number of blocks that Mallows's Cp prefers."""
+        """The mean of m⁽ʳ⁾·m⁽ʳ⁺²⁾, from the number of blocks that a form of Mallows's Cp prefers."""
         order, best, cross = self.degree + 1, np.full(len(self.n), np.inf), np.zeros(len(self.n))
         for blocks, rows in _BLOCKS.items():
             allowed = (self.n >= rows * 0.98) & (self.runs.sizes >= 2 * (blocks - 1) * (order + 3))
             if allowed.any():
                 fit = _Blocks(self, blocks)
-                criterion = fit.residual * self.n / (self.noise + 1e-12) + 2 * blocks * (order + 3)
+                criterion = fit.residual * self.n / (self.noise + 1e-12) + _PENALTY * blocks * (order + 3)
                 better = allowed & (criterion < best)
                 best, cross = (
                     np.where(better, criterion, best),
