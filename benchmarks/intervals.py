@@ -16,7 +16,7 @@ from scipy import stats
 import polars_kde  # noqa: F401
 
 SIZES = {200: 1_000, 2_000: 1_000, 20_000: 400}  # rows: replications
-PEER_REPLICATIONS = 50
+COMPARED_SIZE, PEER_REPLICATIONS = 2_000, 50
 PLAIN, WEIGHTS, CLUSTERS = {}, {"weights": "w"}, {"cluster": "firm"}
 UNEVEN = REGRESSIONS["heteroskedastic, uneven x"]
 STUDIES = [
@@ -24,6 +24,7 @@ STUDIES = [
     ("density", "skewed (gamma)", stats.gamma(4), PLAIN),
     ("density", "lognormal", stats.lognorm(1), PLAIN),
     ("density", "strongly skewed", MARRON_WAND["strongly skewed"], PLAIN),
+    ("density", 'strongly skewed, `"isj"`', MARRON_WAND["strongly skewed"], {"bandwidth": "isj"}),
     ("density", "bimodal", MARRON_WAND["bimodal"], PLAIN),
     ("density", "separated modes", MARRON_WAND["separated"], PLAIN),
     ("density", "exponential, bounded", stats.expon(), {"bounds": (0, None)}),
@@ -94,19 +95,29 @@ def peer_coverage(method, model, data, at):
     return coverage(model, pl.concat(results).fill_nan(None))
 
 
-def study(method, model, options, n, *, peers):
-    data, at = draw(model, n, SIZES[n], seed=n, clustered="cluster" in options), points_for(model)
-    arguments = options | ({} if method == "binscatter" else {"at": at})
-    columns = ["x"] if method == "density" else ["x", "y"]
+def percentages(*shares):
+    return " / ".join(f"{100 * share:.0f}" for share in shares)
 
-    def run(**more):
+
+def study(method, model, options, *, peers):
+    """A cell for the default at each size, then one each for the conventional interval and the peer."""
+    at, columns = points_for(model), ["x"] if method == "density" else ["x", "y"]
+    arguments = options | ({} if method == "binscatter" else {"at": at})
+    has_peer = peers and not options and method in ("density", "locpoly", "binscatter")
+
+    def run(data, **more):
         return coverage(model, getattr(data.kde, method)(*columns, by="replication", **arguments, **more))
 
-    default = run()
-    pairs = [default[:2], run(band="uniform")[2:3], default[3:], run(ci="conventional")[:2]]
-    has_peer = peers and n == 2_000 and not options and method in ("density", "locpoly", "binscatter")
-    pairs.append(peer_coverage(method, model, data, at)[:2] if has_peer else ())
-    return [" / ".join(f"{100 * share:.0f}" for share in pair) for pair in pairs]
+    cells, compared = [], []
+    for n, replications in SIZES.items():
+        data = draw(model, n, replications, seed=n, clustered="cluster" in options)
+        average, worst, _, nulls = run(data)
+        band = run(data, band="uniform")[2]
+        cells.append(percentages(average, worst, band) + f" ({nulls:.0%} null)" * (nulls > 0.005))
+        if n == COMPARED_SIZE:
+            compared.append(percentages(*run(data, ci="conventional")[:2]))
+            compared.append(percentages(*peer_coverage(method, model, data, at)[:2]) if has_peer else "")
+    return cells + compared
 
 
 def main():
@@ -114,12 +125,12 @@ def main():
     parser.add_argument("only", nargs="?", default="")
     parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
-    print("| method | data | n | default | uniform band | null | conventional | nprobust, binsreg |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print("| method | data | " + " | ".join(f"n = {n:,}" for n in SIZES) + " | conventional | peer |")
+    print("|---|---" + "|--:" * (len(SIZES) + 2) + "|")
     for method, name, model, options in STUDIES:
-        for n in SIZES if arguments.only in f"{method} {name}" else ():
-            cells = study(method, model, options, n, peers=not arguments.no_peers)
-            print(f"| `{method}` | {name} | {n:,} | " + " | ".join(cells) + " |", flush=True)
+        if arguments.only in f"{method} {name}":
+            cells = study(method, model, options, peers=not arguments.no_peers)
+            print(f"| `{method}` | {name} | " + " | ".join(cells) + " |", flush=True)
 
 
 if __name__ == "__main__":
