@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
@@ -101,7 +101,8 @@ def _project(totals: _LevelSums, largest: Array, group: Array) -> Array:
     weight, rest = totals.pairs.diagonal()[:, None], (~largest).nonzero()[0]
     projection = totals.sums.T / weight
     if len(rest):
-        across, among = totals.pairs[largest.nonzero()[0]][:, rest], totals.pairs[rest][:, rest]
+        pairs: Any = totals.pairs  # SciPy's stubs take an array of indices for a single one
+        across, among = pairs[largest.nonzero()[0]][:, rest], pairs[rest][:, rest]
         system = _Reduced(among, across, weight[largest], weight[rest], group[rest])
         for columns in chunks(projection.shape[1], _COLUMNS_AT_ONCE):
             means = projection[largest, columns]
