@@ -29,6 +29,8 @@ from calls import (
 from polars.io.plugins import register_io_source
 
 from polars_kde import KdeError, kde
+from polars_kde._core import scatter
+from polars_kde._io import sources
 
 every_call = pytest.mark.parametrize("name", CALLS)
 
@@ -65,6 +67,28 @@ def test_lazy_frame_knows_its_schema_and_gives_the_eager_answer(name):
 @pytest.mark.parametrize("n", [SMALL, LARGE])
 def test_streamed_batches_agree(name, n):
     assert_agree(streamed(survey(n), CALLS[name]), expected(name, n))
+
+
+@every_call
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+def test_passes_that_threads_share_agree(name, n, monkeypatch):
+    want = expected(name, n)
+    monkeypatch.setattr(sources._FrameRows, "shares", lambda *_: 3)
+    monkeypatch.setattr(scatter, "_FEWEST_SPARSE_ROWS", 1)
+    assert_agree(CALLS[name](survey(n).kde), want)
+
+
+@pytest.mark.parametrize("rows", [100, 2**16])
+def test_scatter_adds_like_a_plain_loop_and_refuses_a_row_outside(rows):
+    rng = np.random.default_rng(0)
+    cell, (values, position) = rng.integers(50, size=rows), rng.random((2, rows))
+    totals = np.ones((4, 50))
+    scatter.Scatter(cell, 50).add_powers(totals, values, position)
+    want = [[1 + (values * position**k)[cell == j].sum() for j in range(50)] for k in range(4)]
+    np.testing.assert_allclose(totals, want, rtol=1e-12)
+    for outside in (50, -51):
+        with pytest.raises(IndexError):
+            scatter.Scatter(np.append(cell, outside), 50).add(totals[0], None)
 
 
 @every_call

@@ -1,12 +1,14 @@
 """Series regressions and binned scatter plots against dense least squares."""
 
+from fractions import Fraction
+
 import direct
 import numpy as np
 import polars as pl
 import pytest
 from direct import label, make_frame, make_groups
 
-from polars_kde import kde
+from polars_kde import KdeWarning, kde
 
 ROWS = [{}, {"weights": "w"}, {"weights": "w", "counts": "k"}, {"cluster": "firm"}, {"cluster": "firm", "weights": "w"}]
 
@@ -280,14 +282,50 @@ def test_default_spline_does_not_swing_between_the_values_of_a_discrete_x(seed):
     assert (result["estimate"] - result["x"]).abs().max() < 4
 
 
-@pytest.mark.parametrize("x", [["a"], ["a", "b"]])
-@pytest.mark.parametrize("seed", range(4))
-def test_a_stray_x_does_not_throw_the_default_series(seed, x):
+def with_stray(stray, seed, n=1000):
     rng = np.random.default_rng(seed)
-    a, b = rng.normal(size=(2, 1000))
-    frame = pl.DataFrame({"a": [*a, 1e3], "b": [*b, 0.0], "y": [*(np.sin(a) + rng.normal(0, 0.3, 1000)), 0.0]})
-    at = pl.DataFrame({"a": np.linspace(-1, 1, 9), "b": 0.0})
-    assert (
-        np.abs(kde(frame).series(x, "y", at=at, ci=None)["estimate"].to_numpy() - np.sin(at["a"].to_numpy())).max()
-        < 0.2
-    )
+    a, b = rng.normal(size=(2, n))
+    return pl.DataFrame({"a": [*a, stray], "b": [*b, 0.3], "y": [*(np.sin(a) + rng.normal(0, 0.3, n)), 0.0]})
+
+
+ALONG_A = pl.DataFrame({"a": np.linspace(-1, 1, 9), "b": 0.0})
+
+
+@pytest.mark.parametrize("x", [["a"], ["a", "b"]])
+@pytest.mark.parametrize("stray", [1e3, 99_999.0, 3e5, 1e9])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stray_x_does_not_throw_the_default_series(seed, stray, x):
+    result = kde(with_stray(stray, seed)).series(x, "y", at=ALONG_A.select(x))
+    assert np.abs(result["estimate"].to_numpy() - np.sin(ALONG_A["a"].to_numpy())).max() < 0.15
+    assert (result["ci_upper"] - result["ci_lower"]).to_numpy().max() < 0.5
+
+
+@pytest.mark.parametrize("stray", [1e3, 1e6, 1e9])
+def test_polynomial_in_two_columns_with_a_stray_matches_exact_arithmetic(stray):
+    frame = with_stray(stray, 0, n=60)
+
+    def monomials(rows):
+        return np.array(
+            [[Fraction(a) ** i * Fraction(b) ** j for i in range(3) for j in range(3 - i)] for a, b in rows]
+        )
+
+    design = monomials(frame.select("a", "b").rows())
+    system = design.T @ np.column_stack([design, list(map(Fraction, frame["y"]))])
+    for k in range(len(system)):  # Gauss–Jordan
+        pivot = system[k] / system[k, k]
+        system = system - np.outer(system[:, k], pivot)
+        system[k] = pivot
+    exact = (monomials(ALONG_A.rows()) @ system[:, -1]).astype(float)
+    result = kde(frame).series(["a", "b"], "y", degree=2, at=ALONG_A, ci=None)
+    assert np.abs(result["estimate"].to_numpy() - exact).max() < 1e-6
+
+
+def test_a_stray_does_not_hide_that_a_point_is_unidentified():
+    frame = with_stray(1e4, 0).with_columns(b=(pl.col("b") > 0).cast(pl.Float64))
+    result = kde(frame).series(["a", "b"], "y", degree=3, at=[[0, 0], [0, 0.5], [0, 1]], ci=None)
+    assert result["estimate"].is_null().to_list() == [False, True, False]
+
+
+def test_a_stray_past_the_limit_gets_a_note():
+    with pytest.warns(KdeWarning, match="too large"):
+        assert kde(with_stray(1e30, 0)).series(["a", "b"], "y", at=ALONG_A)["estimate"].null_count() == len(ALONG_A)

@@ -43,6 +43,15 @@ def order_within(group: Array, x: Array) -> Array:
     return np.asarray(order.take(narrow.take(order).argsort(kind="stable")))
 
 
+def order_of(codes: Array) -> Array:
+    """The stable permutation that sorts whole numbers below 2³¹. Sorting them with their places beats `argsort`."""
+    packed = codes.astype(np.int64) << 32
+    packed |= np.arange(len(codes))
+    packed.sort()
+    packed &= 2**32 - 1
+    return packed
+
+
 def lexical(group: Array, x: Array) -> Array:
     """Keys that sort and search by group and then by x, as complex numbers do."""
     keys = np.empty(len(x), complex)

@@ -27,6 +27,7 @@ RULE_BINS = 10_000  # chosen by a histogram rule
 LEAST_SPREAD = 1e-140  # of x, so that its variance is still a float
 LIGHTEST_WEIGHT = 1e-150  # relative to the heaviest in its group, so that its square is still a float
 SPLINE_SPAN = 1e25  # of x, over that of its bulk; past this the powers of the bulk underflow
+SURFACE_SPAN = 10**12  # the same for a polynomial in several columns, past which rounding hides the bulk
 
 
 def check_result_rows(rows: float) -> None:

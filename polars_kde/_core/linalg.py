@@ -51,11 +51,11 @@ def product_in_one_thread(tall: Array, small: Array) -> Array:
     return product
 
 
-def long_product(left: Array, right: Array) -> Array:
-    """left @ right.T for a few long rows, in stretches that stay in the cache. BLAS is slow on this shape."""
-    length = min(_ONE_THREAD_PRODUCT // (len(left) * len(right)), 512)
-    if length < 128:
-        return np.asarray(left @ right.T)
-    whole = left.shape[1] // length * length
-    a, b = (rows[:, :whole].reshape(len(rows), -1, length).swapaxes(0, 1) for rows in (left, right))
-    return np.asarray((a @ b.swapaxes(1, 2)).sum(axis=0) + left[:, whole:] @ right[:, whole:].T)
+def long_square(rows: Array) -> Array:
+    """rows @ rows.T for a few long rows, in stretches that stay in the cache. BLAS is slow on this shape."""
+    length = min(3 * _ONE_THREAD_PRODUCT // 2 // len(rows) ** 2, 512)  # half of a square is not computed
+    if length < 32:
+        return np.asarray(rows @ rows.T)
+    whole = rows.shape[1] // length * length
+    stretches, rest = rows[:, :whole].reshape(len(rows), -1, length).swapaxes(0, 1), rows[:, whole:]
+    return np.asarray((stretches @ stretches.swapaxes(1, 2)).sum(axis=0) + rest @ rest.T)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from polars_kde._core import limits
-from polars_kde._core.arrays import EPSILON, Array, Runs, lexical, order_within, sum_by
+from polars_kde._core.arrays import EPSILON, Array, Runs, lexical, order_of, order_within, sum_by
 from polars_kde._core.bins import Bins
 from polars_kde._core.data.profile import QUARTILES, Profile
 from polars_kde._core.data.rows import Block, Rows, Totals
@@ -18,6 +18,7 @@ from polars_kde._core.data.table import Table, tally
 from polars_kde._core.inference import Inference, interval_columns
 from polars_kde._core.points import Where
 from polars_kde._core.results import Estimates, Note, first_note, group_notes, in_batches
+from polars_kde._core.scatter import Scatter
 
 BinRule = Literal["auto", "fd", "scott", "sturges"]
 
@@ -58,11 +59,11 @@ class _CellTotals(Totals):
         self.edges, self.sums = edges, np.zeros((3, len(edges.values) - 1))
 
     def add(self, block: Block) -> None:
-        cell = self.edges.locate(block)
-        np.add.at(self.sums[0], cell, 1.0 if block.count is None else block.count)
-        if block.weight is not None and block.square is not None:
-            np.add.at(self.sums[1], cell, block.weight)
-            np.add.at(self.sums[2], cell, block.square)
+        scatter = Scatter(self.edges.locate(block), self.sums.shape[1])
+        scatter.add(self.sums[0], block.count)
+        if block.weight is not None:
+            scatter.add(self.sums[1], block.weight)
+            scatter.add(self.sums[2], block.square)
 
     def totals(self) -> list[Array]:
         return list(self.sums) if self.sums[1].any() else [self.sums[0]] * 3
@@ -113,7 +114,7 @@ def _shares(profile: Profile, cells: _Cells, *, cumulative: bool, errors: bool) 
     wholes = sum_by(cluster, table.weight, int(clusters.sum()))
     added = table.weight**2
     if cumulative:
-        order = cluster.argsort(kind="stable")
+        order = order_of(cluster)
         added[order] = table.weight[order] * (
             2 * _running(Runs.of_equal(cluster[order]), table.weight[order])[0] - table.weight[order]
         )

@@ -15,7 +15,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_kde._core.arrays import Array
-from polars_kde._core.data.rows import Block, MemoryRows, P, Rows, S, Summary, T, Transform
+from polars_kde._core.data.rows import Block, MemoryRows, P, Rows, S, Summary, T, Totals, Transform
 from polars_kde._io.batch import Batch
 from polars_kde._io.codebook import Codebook, SourceChangedError, Survey
 from polars_kde._io.columns import AnyFrame, Columns, Used, naming_part
@@ -24,6 +24,9 @@ from polars_kde._io.units import as_floats
 
 BATCH_ROWS = 2**18
 HELD_BYTES = 2**25  # rows that take no more than this are read once and kept
+_MOST_THREADS = 8  # each holds a batch's working memory
+_MOST_SHARES = 4  # of one pass; more threads would mostly wait for the interpreter
+_LEAST_SHARE = 2**17  # rows that repay starting a thread
 
 
 @dataclass(frozen=True)
@@ -83,16 +86,25 @@ class _FrameRows(MemoryRows):
     def read(self, rows: int) -> None:
         self.progress.advance(rows)
 
+    def shares(self, summary: Summary) -> int:
+        # Each share has totals of its own, which its rows must outnumber.
+        least = max(_LEAST_SHARE, summary.block_rows, summary.sums.size if isinstance(summary, Totals) else 0)
+        return min(len(self.block) // least, _free_threads(), _MOST_SHARES)
+
     def each(self, work: Callable[[P], T], pieces: Sequence[P]) -> list[T]:
-        if len(pieces) == 1 or threading.current_thread().name.startswith(__name__):
+        if len(pieces) == 1 or (threads := _free_threads()) == 1:
             return [work(piece) for piece in pieces]
-        pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8), __name__)  # each thread holds a batch's working memory
+        pool = ThreadPoolExecutor(threads, __name__)
         try:
             # A copy of the context carries NumPy's error state to the threads.
             futures = [pool.submit(contextvars.copy_context().run, work, piece) for piece in pieces]
             return [future.result() for future in futures]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _free_threads() -> int:
+    return 1 if threading.current_thread().name.startswith(__name__) else min(pl.thread_pool_size(), _MOST_THREADS)
 
 
 @dataclass

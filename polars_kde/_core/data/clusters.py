@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from polars_kde._core.arrays import Array, Runs, chunks
+from polars_kde._core.arrays import Array, Runs, chunks, order_of
 from polars_kde._core.caching import cached
 from polars_kde._core.data.profile import Profile
 from polars_kde._core.data.rows import Block, Rows
@@ -16,7 +16,7 @@ from polars_kde._core.data.rows import Block, Rows
 
 @dataclass(frozen=True)
 class ClusterBatch:
-    rows: Rows  # all rows of these clusters; `Block.cluster` numbers them from 0 across the batch
+    rows: Rows  # all rows of these clusters; `Block.cluster` numbers them from 0 across the batch, and ascends
     group: Array  # of each cluster, ascending
 
     @cached
@@ -53,7 +53,7 @@ def sum_over_clusters(profile: Profile, values_each: int, summarise: Callable[[C
 
 def _number_across_groups(first: Array, block: Block) -> Block:
     cluster = block.cluster + block.spread(first)
-    return replace(block, cluster=cluster).take(cluster.argsort())
+    return replace(block, cluster=cluster).take(order_of(cluster))
 
 
 def _rows_of(batch: slice, block: Block) -> Block:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
@@ -141,7 +142,7 @@ class Block:
 class Summary(ABC):
     """Sums over rows. Adding blocks in any order, or merging the summaries of any split, gives the same sums."""
 
-    block_rows = 2**16  # a few columns of this length stay in the processor's cache
+    block_rows = 2**17  # a few columns of this length stay in the processor's cache
 
     @abstractmethod
     def add(self, block: Block) -> None:
@@ -153,6 +154,12 @@ class Summary(ABC):
 
     def close(self) -> None:  # noqa: B027  (optional on purpose)
         """Called once after the last block of a part, to shrink what has to travel."""
+
+    def twin(self) -> Self:
+        """A second empty summary. The two share their helpers, so `add` may change only arrays, lists and dicts."""
+        twin = copy(self)
+        vars(twin).update({k: copy(v) for k, v in vars(self).items() if isinstance(v, np.ndarray | list | dict)})
+        return twin
 
 
 class Totals(Summary):
@@ -202,8 +209,22 @@ class MemoryRows(Rows):
     def read(self, rows: int) -> None:
         """Called after each block, for a subclass to report progress."""
 
+    def shares(self, summary: Summary) -> int:
+        """How many stretches of the rows to summarise side by side."""
+        return 1
+
     def fold(self, summary: S) -> S:
-        for piece in self.block.pieces(summary.block_rows):
+        if (shares := self.shares(summary)) < 2:
+            return self._filled(summary, self.block)
+        cuts = [len(self.block) * k // shares for k in range(shares + 1)]
+        blocks = [self.block.slice(start, stop) for start, stop in pairwise(cuts)]
+        first, *others = self.each(lambda block: self._filled(summary.twin(), block), blocks)
+        for other in others:
+            first.merge(other)
+        return first
+
+    def _filled(self, summary: S, block: Block) -> S:
+        for piece in block.pieces(summary.block_rows):
             summary.add(piece)
             self.read(len(piece))
         summary.close()

@@ -15,6 +15,7 @@ import numpy as np
 from polars_kde._core.arrays import Array, Runs, lexical, offsets
 from polars_kde._core.data.rows import Block, Rows, Summary
 from polars_kde._core.data.table import Table, tally
+from polars_kde._core.scatter import Scatter
 
 MAX_DEPTH = 12  # each level zooms in hundreds of times
 ROWS_WORTH_GATHERING = 2**19  # more rows than this are cut into finer cells before they are brought together
@@ -41,7 +42,7 @@ def _locate(levels: tuple[_Level, ...], block: Block) -> tuple[Array, Array, Arr
     top, x = levels[0], block.x[0]
     position = x - block.spread(top.low)
     position *= block.spread(top.scale)
-    cell = position.astype(np.intp)
+    cell = position.astype(np.int32)  # several times faster than a wider type
     if block.groups[-1]:
         cell += block.spread(top.first)
     deepest: Array | slice = slice(None)
@@ -71,20 +72,17 @@ class _CellTotals(Summary):
             cell, block = cell.take(deepest) - self.levels[-1].first[0], block.take(deepest)
             np.minimum.at(self.low, cell, block.x[0])
             np.maximum.at(self.high, cell, block.x[0])
-        self._scatter("count", cell, 1.0 if block.count is None else block.count)
-        self._scatter("position", cell, block.weighted(position))
-        if block.weight is not None and block.square is not None:
-            self._scatter("weight", cell, block.weight)
-            self._scatter("square", cell, block.square)
+        columns = {"count": block.count, "position": block.weighted(position)}
+        if block.weight is not None:
+            columns |= {"weight": block.weight, "square": block.square}
         if self.y_centre is not None:
             y = block.outcome - block.spread(self.y_centre)
-            self._scatter("y", cell, weighted := block.weighted(y))
-            self._scatter("yy", cell, weighted * y)
-
-    def _scatter(self, name: str, cell: Array, values: Array | float) -> None:
-        if name not in self.sums:
-            self.sums[name] = np.zeros(self.size)
-        np.add.at(self.sums[name], cell, values)
+            columns |= {"y": (weighted := block.weighted(y)), "yy": weighted * y}
+        scatter = Scatter(cell, self.size)
+        for name, values in columns.items():
+            if name not in self.sums:
+                self.sums[name] = np.zeros(self.size)
+            scatter.add(self.sums[name], values)
 
     def merge(self, other: Self) -> None:
         for name, sums in other.sums.items():

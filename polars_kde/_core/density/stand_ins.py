@@ -11,8 +11,8 @@ from polars_kde._core.data.rows import Block, MemoryRows, Rows, Totals
 from polars_kde._core.data.search import Edges
 from polars_kde._core.density.boundary import Factor
 from polars_kde._core.points import Points
+from polars_kde._core.scatter import Scatter
 from polars_kde._core.sums.compact import window_cuts
-from polars_kde._core.sums.terms import scatter_powers
 
 _NODES = 7  # in each segment; with the widths below they give a squared kernel to 1e-12
 _SEGMENTS_PER_H = {False: 16, True: 48}  # by whether the kernel is compact
@@ -65,5 +65,6 @@ class _Moments(Totals):
     def add(self, block: Block) -> None:
         segment = self.edges.locate(block)
         place = (block.x[0] - self.centre.take(segment)) * self.scale.take(segment)
+        scatter = Scatter(segment, len(self.centre))
         for totals, values in zip(self.sums, (block.weight, block.square), strict=False):
-            scatter_powers(totals, segment, values, place)
+            scatter.add_powers(totals, values, place)

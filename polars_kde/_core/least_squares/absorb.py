@@ -26,19 +26,18 @@ class Absorption:
     """Levels are numbered effect by effect, and group by group within each."""
 
     first: Array  # (effects, groups): the number of the first level
-    projection: Array  # (columns, levels), less the group's mean in the first effect
+    offset: Array  # (levels, columns): what takes a level's effect out of a column, and leaves the group's mean in
     mean: Array  # (columns, groups)
     square: Array  # (columns, groups): Σw·z² before the effects are taken out
     counted: Array  # each group's coefficients that a small-sample factor counts, the constant aside
 
-    def within(self, block: Block, columns: list[Array]) -> list[Array]:
-        """The columns without the effects, but with their group's mean."""
+    def offsets(self, block: Block) -> Array:
+        """(rows, columns)."""
         first, *others = block.effects + block.spread(self.first)
-        remainders = [column - effects.take(first) for column, effects in zip(columns, self.projection, strict=True)]
+        total: Array = self.offset.take(first, axis=0)
         for level in others:
-            for remainder, effects in zip(remainders, self.projection, strict=True):
-                remainder -= effects.take(level)
-        return remainders
+            total += self.offset.take(level, axis=0)
+        return total
 
 
 def absorb(profile: Profile, design: Design) -> Absorption:
@@ -49,39 +48,40 @@ def absorb(profile: Profile, design: Design) -> Absorption:
     bounds = [*first[:, 0].tolist(), len(group)]
     totals = profile.rows.fold(_LevelSums(design, first, len(group), len(profile)))
     effects = [slice(start, stop) for start, stop in pairwise(bounds)]
-    mean = Runs.of_sizes(sizes[0]).sum(totals.sums[:, effects[0]]) / profile.weight
+    mean = Runs.of_sizes(sizes[0]).sum(totals.sums[effects[0]].T) / profile.weight
 
     # The effect with the most levels is eliminated exactly, and conjugate gradients find the others.
     largest = np.zeros(len(group), bool)
     largest[max(effects, key=lambda effect: effect.stop - effect.start)] = True
-    projection = np.ascontiguousarray(_project(totals, largest, group).T)
-    projection[:, effects[0]] -= mean[:, group[effects[0]]]
+    offset = -_project(totals, largest, group)
+    offset[effects[0]] += mean.T[group[effects[0]]]
 
     nested = np.zeros(sizes.shape, bool)
     if profile.census.clusters is not None:
         nested = levels.min(totals.low_cluster == totals.high_cluster).reshape(sizes.shape)
-    return Absorption(first, projection, mean, totals.square, _counted(totals.pairs, effects, group, sizes, nested))
+    return Absorption(first, offset, mean, totals.square.T, _counted(totals.pairs, effects, group, sizes, nested))
 
 
 class _LevelSums(Summary):
-    block_rows = 2**19  # adding to a sparse matrix copies it
+    block_rows = 2**18  # adding to a sparse matrix copies it
 
     def __init__(self, design: Design, first: Array, n_levels: int, n_groups: int) -> None:
         self.design, self.first = design, first
-        self.sums, self.square = np.zeros((design.size + 1, n_levels)), np.zeros((design.size + 1, n_groups))
+        self.sums, self.square = np.zeros((n_levels, design.size + 1)), np.zeros((n_groups, design.size + 1))
         self.pairs = csr_array((n_levels, n_levels))  # the weight that each two levels share
         self.low_cluster, self.high_cluster = np.full(n_levels, np.iinfo(np.intp).max), np.full(n_levels, -1)
 
     def add(self, block: Block) -> None:
         level = block.effects + block.spread(self.first)
-        for piece in block.pieces(self.design.block_rows):
-            levels = piece.effects + piece.spread(self.first)
-            for sums, square, column in zip(self.sums, self.square, self.design.raw(piece)[1], strict=True):
-                weighted = piece.weighted(column)
-                square[piece.groups] += piece.runs.sum(weighted * column)
-                for each in levels:
-                    np.add.at(sums, each, weighted)
-        layout, shape = (level.T.ravel(), np.arange(len(block) + 1) * len(level)), (self.sums.shape[1], len(block))
+        width = self.sums.shape[1]
+        for piece in block.pieces(2**15):
+            starts = (piece.effects + piece.spread(self.first)) * width
+            for column, values in self.design.entries(piece):
+                weighted = piece.weighted(values)
+                np.add.at(self.square.reshape(-1), piece.group * width + column, weighted * values)
+                for start in starts:
+                    np.add.at(self.sums.reshape(-1), start + column, weighted)
+        layout, shape = (level.T.ravel(), np.arange(len(block) + 1) * len(level)), (len(self.sums), len(block))
         weights = csc_array((block.weighted(np.ones(len(block))).repeat(len(level)), *layout), shape)
         self.pairs = self.pairs + csr_array(weights) @ csc_array((np.ones(level.size), *layout), shape).T
         if block.cluster is not None:
@@ -99,14 +99,14 @@ class _LevelSums(Summary):
 
 def _project(totals: _LevelSums, largest: Array, group: Array) -> Array:
     weight, rest = totals.pairs.diagonal()[:, None], (~largest).nonzero()[0]
-    projection = totals.sums.T / weight
+    projection = totals.sums / weight
     if len(rest):
         pairs: Any = totals.pairs  # SciPy's stubs take an array of indices for a single one
         across, among = pairs[largest.nonzero()[0]][:, rest], pairs[rest][:, rest]
         system = _Reduced(among, across, weight[largest], weight[rest], group[rest])
         for columns in chunks(projection.shape[1], _COLUMNS_AT_ONCE):
             means = projection[largest, columns]
-            solution = system.solve(totals.sums.T[rest, columns] - across.T @ means, totals.square[columns].T)
+            solution = system.solve(totals.sums[rest, columns] - across.T @ means, totals.square[:, columns])
             projection[rest, columns], projection[largest, columns] = (
                 solution,
                 means - across @ solution / weight[largest],

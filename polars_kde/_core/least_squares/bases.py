@@ -20,6 +20,7 @@ from polars_kde._core.data.quantiles import lines_at
 from polars_kde._core.data.rows import Block
 from polars_kde._core.data.table import Table
 from polars_kde._core.data.whitening import whiten_block
+from polars_kde._core.least_squares.products import combine
 from polars_kde._core.linalg import inverse_root
 from polars_kde._core.polynomials import exponents, newton_derivatives
 
@@ -117,6 +118,7 @@ class Polynomials(Features):
         self.cells, self.degree, self.n_columns = Runs(np.arange(len(profile) + 1)), degree, len(profile.low)
         self.size = len(exponents(self.n_columns, degree))
         self.whitening = None
+        self.mixing: Array | None = None  # (groups, features, products), lower triangular
         if self.n_columns > 1:  # a total degree spans the same functions after any linear change of the columns
             self.whitening = decorrelation(profile)[0], profile.x_moments.mean
             profile = profile.map(partial(whiten_block, *self.whitening))
@@ -132,7 +134,16 @@ class Polynomials(Features):
             math.prod((axis[k] for axis, k in zip(axes[1:], powers[1:], strict=True) if k), start=axes[0][powers[0]])
             for powers in exponents(self.n_columns, self.degree)
         ]
+        if (mixing := self.mixing) is not None:
+            stacked = np.array(products)
+            products = [combine(mixing[:, k, : k + 1], block.group, stacked[: k + 1]) for k in range(self.size)]
         return block.group, products
+
+    def mixed(self, mixing: Array) -> Polynomials:
+        """Other features with the same span up to each degree."""
+        other = copy(self)
+        other.mixing = mixing
+        return other
 
     def truncated(self, degree: int) -> Polynomials:
         lower = copy(self)
@@ -174,18 +185,18 @@ def _leja_nodes(table: Table, degree: int) -> tuple[Array, Array]:
 _HALF = np.array([0.5])
 
 
-class Dense(Features):
+class Dense:
     """Every column of one basis as a feature, in a single cell for each group."""
 
     def __init__(self, features: Features, basis: Basis) -> None:
         self.features, self.basis, self.size = features, basis, basis.width
         self.cells = Runs(np.arange(len(basis.sizes) + 1))
 
-    def of(self, block: Block, derivative: int = 0) -> tuple[Array, list[Array]]:
-        cell, values = live_columns(self.features, self.basis, block, derivative)
-        dense = np.zeros((self.size, len(block)))
-        dense[self.basis.columns[cell].T, np.arange(len(block))] = values
-        return block.group, list(dense)
+    def entries(self, block: Block) -> list[tuple[Array | int, Array]]:
+        """The column and the value of each row's features that need not be 0."""
+        cell, values = live_columns(self.features, self.basis, block)
+        first = self.basis.first.take(cell) if self.basis.first.any() else 0
+        return [(first + k, column) for k, column in enumerate(values)]
 
     def identity(self) -> Basis:
         n_groups = len(self.cells)

@@ -16,9 +16,9 @@ from polars_kde._core.data.rows import Block, rows_within
 from polars_kde._core.inference import Inference
 from polars_kde._core.least_squares.bases import Pieces
 from polars_kde._core.least_squares.curves import curve, held_controls, result_columns
-from polars_kde._core.least_squares.design import Controls, Design
+from polars_kde._core.least_squares.design import Controls
 from polars_kde._core.least_squares.fit import Fit
-from polars_kde._core.least_squares.regression import Products, for_tuning, regress
+from polars_kde._core.least_squares.regression import add_errors, for_tuning, plain_products, regress
 from polars_kde._core.linalg import inverse_root, solve
 from polars_kde._core.points import Points
 from polars_kde._core.results import Estimates, group_notes, in_batches
@@ -101,7 +101,8 @@ class Binscatter:
         bins = self._bins(profile, pilot)
         pieces = Pieces(bins, 1, profile)
         bases = [pieces.splines(0), pieces.splines(1)]
-        means, line = regress(profile, pieces, bases, controls, errors=True)
+        means, line = regress(profile, pieces, bases, controls, errors=False)
+        add_errors(profile, [means])
         spread = _Spread.of(profile, pieces, means)
         points, share = Points(bins.runs, spread.mean[None]), spread.count / bins.runs.spread(profile.n)
         # The level at the group's own controls, so that other groups do not change the choice.
@@ -146,8 +147,7 @@ class _Spread:
     def of(cls, profile: Profile, pieces: Pieces, fit: Fit) -> _Spread:
         products = fit.products
         if profile.census.weight_unit is not None or fit.design.features is not pieces:
-            plain = Design(pieces, np.zeros((0, len(profile))), (), fit.design.y_centre)
-            products = profile.rows.map(_unweighted).fold(Products(plain)).sums[0]
+            products = plain_products(profile.rows.map(_unweighted), pieces)
         rest, both, t = products[:, 0, 0], products[:, 0, 1], products[:, 1, 1]  # of the features 1 − t and t
         count, width = rest + 2 * both + t, pieces.right - pieces.left
         place = np.nan_to_num((both + t) / count)
@@ -158,4 +158,4 @@ class _Spread:
 
 
 def _unweighted(block: Block) -> Block:
-    return replace(block, weight=block.count, square=block.count, controls=None, categories=None)
+    return replace(block, weight=block.count, square=block.count)

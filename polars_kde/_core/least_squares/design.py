@@ -11,7 +11,8 @@ from polars_kde._core.arrays import Array, sum_by
 from polars_kde._core.data.moments import Moments
 from polars_kde._core.data.profile import Profile
 from polars_kde._core.data.rows import Block, Totals
-from polars_kde._core.least_squares.bases import Features
+from polars_kde._core.least_squares.bases import Dense, Features, Polynomials
+from polars_kde._core.least_squares.products import Columns
 
 if TYPE_CHECKING:
     from polars_kde._core.least_squares.absorb import Absorption
@@ -66,7 +67,7 @@ class _LevelWeights(Totals):
 
 @dataclass(frozen=True)
 class Design:
-    features: Features
+    features: Features | Dense
     control_centre: Array
     levels: tuple[int, ...]
     y_centre: Array
@@ -78,17 +79,33 @@ class Design:
 
     @property
     def block_rows(self) -> int:
-        return int(np.clip(2**19 // self.size, 2**12, 2**15))
+        return int(np.clip(2**19 // self.size, 2**12, 2**17))
 
-    def raw(self, block: Block) -> tuple[Array, list[Array]]:
-        """Each row's cell; and its features, controls and y, with any fixed effects still in them."""
+    def of(self, block: Block) -> tuple[Array, Columns]:
+        """Each row's cell; and its features, controls and y, without any fixed effects."""
+        if isinstance(self.features, Dense):
+            shape = len(block), self.size + 1
+            rows = np.zeros(shape) if self.absorption is None else self.absorption.offsets(block)
+            start = np.arange(0, rows.size, self.size + 1)
+            for column, values in self.entries(block):
+                rows.reshape(-1)[start + column] += values
+            return block.group, rows.T
         cell, columns = self.features.of(block)
-        if block.controls is not None:
-            columns += list(block.controls - block.spread(self.control_centre))
+        columns += self._numeric_controls(block)
         for codes, size in zip(() if block.categories is None else block.categories, self.levels, strict=True):
             columns += list(1.0 * (codes == np.arange(size)[:, None]))
-        return cell, [*columns, block.outcome - block.spread(self.y_centre)]
+        columns.append(block.outcome - block.spread(self.y_centre))
+        return cell, np.array(columns) if isinstance(self.features, Polynomials) else columns
 
-    def of(self, block: Block) -> tuple[Array, list[Array]]:
-        cell, columns = self.raw(block)
-        return cell, columns if self.absorption is None else self.absorption.within(block, columns)
+    def entries(self, block: Block) -> list[tuple[Array | int, Array]]:
+        """A dense design as columns and values, without those that must be 0, and with the fixed effects still in."""
+        assert isinstance(self.features, Dense)
+        entries = [*self.features.entries(block), *enumerate(self._numeric_controls(block), self.features.size)]
+        start = self.size - sum(self.levels)
+        for codes, size in zip(() if block.categories is None else block.categories, self.levels, strict=True):
+            entries.append((start + codes, np.ones(len(block))))
+            start += size
+        return [*entries, (self.size, block.outcome - block.spread(self.y_centre))]
+
+    def _numeric_controls(self, block: Block) -> list[Array]:
+        return [] if block.controls is None else list(block.controls - block.spread(self.control_centre))

@@ -12,7 +12,7 @@ from polars_kde._core.caching import cached
 from polars_kde._core.data.profile import Profile
 from polars_kde._core.least_squares.bases import Basis
 from polars_kde._core.least_squares.design import Design
-from polars_kde._core.least_squares.products import combine, symmetric
+from polars_kde._core.least_squares.products import Columns, combine, symmetric
 from polars_kde._core.linalg import inverse_root
 
 _COLLINEAR = 1e-11  # a column is dropped when the earlier ones leave less than this share of its square
@@ -62,7 +62,7 @@ class Predictor:
     layout: Layout
     coefficients: Array  # (cells, local columns)
 
-    def residuals(self, cell: Array, columns: list[Array]) -> Array:
+    def residuals(self, cell: Array, columns: Columns) -> Array:
         return columns[-1] - combine(self.coefficients, cell, columns[:-1])
 
 
@@ -92,7 +92,12 @@ class Fit:
             if clusters is None
             else np.where(clusters > 1, clusters / (clusters - 1), np.nan) * (n - 1) / spare
         )
-        self.covariance = self.inverse @ meat @ self.inverse * np.where(spare > 0, factor, np.nan)[:, None, None]
+        scale = self.inverse.diagonal(axis1=1, axis2=2)
+        if np.count_nonzero(self.inverse) == np.count_nonzero(scale):  # bins alone, which can be many
+            sandwich = scale[..., None] * meat * scale[:, None]
+        else:
+            sandwich = self.inverse @ meat @ self.inverse
+        self.covariance = sandwich * np.where(spare > 0, factor, np.nan)[:, None, None]
 
 
 def _generalised_inverse(gram: Array, reference: Array | None) -> tuple[Array, Array]:

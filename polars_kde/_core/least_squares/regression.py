@@ -7,18 +7,21 @@ from functools import partial
 
 import numpy as np
 
+from polars_kde._core.arrays import Array
 from polars_kde._core.bins import Bins
 from polars_kde._core.data.profile import Profile
-from polars_kde._core.data.rows import Block, Totals
-from polars_kde._core.least_squares.bases import Basis, Dense, Features, Pieces
+from polars_kde._core.data.rows import Block, Rows, Totals
+from polars_kde._core.least_squares.bases import Basis, Dense, Features, Pieces, Polynomials
 from polars_kde._core.least_squares.design import Controls, Design
 from polars_kde._core.least_squares.fit import Fit, Layout, Predictor
-from polars_kde._core.least_squares.products import add_products, combine
+from polars_kde._core.least_squares.products import add_products, combine, symmetric
 from polars_kde._core.least_squares.sandwich import score_products
+from polars_kde._core.linalg import inverse_root
 
 _MOST_CELL_PRODUCTS = 2**22
 _MANY_ROWS = 50_000
 _PILOT_PIECES = 12
+_RIDGE = 1e-10  # two steps with it magnify a difference 1e10 times, and leave rounding error small
 
 
 def designs_for(
@@ -46,10 +49,15 @@ def regress(profile: Profile, features: Features, bases: list[Basis], controls: 
         products = profile.rows.fold(Products(design)).sums[0]
         sharing = [Fit(design, Layout(design, basis), products) for basis in shared]
         if errors:
-            for fit, meat in zip(sharing, score_products(profile, [fit.predictor for fit in sharing]), strict=True):
-                fit.set_covariance(profile, meat)
+            add_errors(profile, sharing)
         fits += sharing
     return fits
+
+
+def add_errors(profile: Profile, fits: list[Fit]) -> None:
+    """For fits that share a design."""
+    for fit, meat in zip(fits, score_products(profile, [fit.predictor for fit in fits]), strict=True):
+        fit.set_covariance(profile, meat)
 
 
 class Products(Totals):
@@ -64,7 +72,44 @@ class Products(Totals):
         cell, columns = self.design.of(block)
         if self.folds > 1 and block.cluster is not None:
             cell = cell + block.cluster * self.n_cells
-        add_products(self.sums, cell, columns[:-1], columns, [block.weight])
+        add_products(self.sums, cell, columns, [block.weight])
+
+
+def polynomials_for(profile: Profile, degree: int) -> Polynomials:
+    """Polynomials that a fit can tell apart.
+
+    In several columns a far outlier dwarfs the other rows in many products at once, and those look collinear. They are
+    then made orthonormal, in steps, because the first sums have lost most of the difference.
+    """
+    plain = Polynomials(profile, degree)
+    if plain.n_columns == 1 or profile.without_strays() is profile:
+        return plain
+
+    def gram(features: Polynomials) -> Array:
+        return symmetric(plain_products(profile.rows, features)[..., :-1])
+
+    identity, products = np.eye(plain.size), gram(plain)
+    squares = products.diagonal(axis1=1, axis2=2)[..., None]
+    mixing = identity / np.sqrt(np.where(squares > 0, squares, 1))
+    products = mixing @ products @ mixing
+    for _ in range(2):
+        mixing = np.tril(np.linalg.inv(np.linalg.cholesky(products + _RIDGE * identity))) @ mixing
+        products = gram(plain.mixed(mixing))
+    # A product that still adds little is collinear. As a trace added to the constant it is dropped by the fit, and
+    # yet marks the points that the rows cannot identify.
+    collinear = inverse_root(products.T, 1e-3, np.ones((plain.size, len(profile))))[1].T[..., None] == 0
+    return plain.mixed(np.where(collinear, mixing[:, :1] + 1e-6 * mixing, mixing))
+
+
+def plain_products(rows: Rows, features: Features) -> Array:
+    """The `Products` of the features alone."""
+    n_groups = len(features.cells)
+    design = Design(features, np.zeros((0, n_groups)), (), np.zeros(n_groups))
+    return np.asarray(rows.map(_without_controls).fold(Products(design)).sums[0])
+
+
+def _without_controls(block: Block) -> Block:
+    return replace(block, controls=None, categories=None)
 
 
 def for_tuning(profile: Profile, controls: Controls) -> tuple[Profile, Controls]:
@@ -82,9 +127,11 @@ def for_tuning(profile: Profile, controls: Controls) -> tuple[Profile, Controls]
 
 
 def _curve_and_residual(fit: Predictor, block: Block) -> Block:
-    design, parts = fit.design, []
+    design, size, parts = fit.design, fit.design.features.size, []
     for piece in block.pieces(design.block_rows):
-        cell, features = design.features.of(piece)
-        curve = combine(fit.coefficients, cell, features)
-        parts.append(curve + fit.residuals(*design.of(piece)))
+        cell, columns = design.of(piece)
+        rest = columns[-1]
+        if design.absorption:  # the curve is in the features as they were, but its residuals are not
+            rest = rest - combine(fit.coefficients[:, :size], cell, design.absorption.offsets(piece).T[:size])
+        parts.append(rest - combine(fit.coefficients[:, size:], cell, columns[size:-1]))
     return replace(block, y=np.concatenate(parts), controls=None, categories=None, effects=None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from polars_kde._core.data.profile import Profile
 from polars_kde._core.data.rows import Block, Summary, Totals
 from polars_kde._core.least_squares.fit import Predictor
 from polars_kde._core.least_squares.products import add_products, combine, symmetric
+
+if TYPE_CHECKING:
+    from polars_kde._core.least_squares.absorb import Absorption
 
 
 def score_products(profile: Profile, fits: list[Predictor]) -> list[Array]:
@@ -27,7 +30,7 @@ def score_products(profile: Profile, fits: list[Predictor]) -> list[Array]:
     def summarise(batch: ClusterBatch) -> Array:
         meats = np.zeros((len(fits), 1, len(batch.runs), widest, widest))
         for meat, scores in zip(meats, batch.rows.fold(_ClusterScores(fits, len(batch.group))).sums, strict=True):
-            add_products(meat, batch.runs.owner, list(scores), list(scores), [None])
+            add_products(meat, batch.runs.owner, list(scores), [None])
         return meats.reshape(len(fits), len(batch.runs), -1)
 
     meats = sum_over_clusters(profile, widest * len(fits), summarise).reshape(len(fits), -1, widest, widest)
@@ -44,21 +47,12 @@ class _SquaredScores(Totals):
         cell, columns = self.design.of(block)
         squares = [fit.residuals(cell, columns) ** 2 for fit in self.fits]
         weights: list[Array | None] = [square if block.square is None else square * block.square for square in squares]
-        add_products(self.sums, cell, columns[:-1], columns[:-1], weights)
+        add_products(self.sums, cell, columns[:-1], weights)
 
 
-def _scores(fits: list[Predictor], block: Block) -> Iterator[tuple[int, Array | int, Array]]:
+def _scores(fits: list[Predictor], block: Block) -> Iterator[tuple[int, Array, Array]]:
     """w·z·residual for each row, as (fit, column, values), one live column at a time."""
-    design = fits[0].design
-    cell, columns = design.raw(block)
-    if design.absorption:
-        (fit,), mean = fits, block.spread(design.absorption.mean[:-1])
-        within = design.absorption.within(block, columns)
-        # Residuals sum to 0 within a level, so the score of the curve's overall level keeps the effects in.
-        residual = block.weighted(fit.residuals(cell, within))
-        effects = block.weighted(fit.residuals(cell, columns)) - residual
-        yield from ((0, k, within[k] * residual + centre * effects) for k, centre in enumerate(mean))
-        return
+    cell, columns = fits[0].design.of(block)
     for number, fit in enumerate(fits):
         residual, layout = block.weighted(fit.residuals(cell, columns)), fit.layout
         for k, used in enumerate(np.abs(layout.map).max(axis=0) > 0):
@@ -76,8 +70,25 @@ class _ClusterScores(Totals):
 
     def add(self, block: Block) -> None:
         assert block.cluster is not None
+        if absorption := self.fits[0].design.absorption:
+            clusters = Runs.of_equal(block.cluster)
+            self.sums[0][:, block.cluster[clusters.first]] += _absorbed_scores(
+                self.fits[0], absorption, block, clusters
+            )
+            return
         for fit, column, values in _scores(self.fits, block):
             np.add.at(self.sums[fit].reshape(-1), column * self.sums.shape[2] + block.cluster, values)
+
+
+def _absorbed_scores(fit: Predictor, absorption: Absorption, block: Block, clusters: Runs) -> Array:
+    """(columns, clusters)."""
+    from scipy.sparse import csr_array
+
+    cell, columns = fit.design.of(block)
+    residuals = csr_array((block.weighted(fit.residuals(cell, columns)), np.arange(len(block)), clusters.starts))
+    # Residuals sum to 0 within a level, so the score of the curve's overall level keeps the effects in.
+    effects = clusters.sum(block.weighted(-fit.residuals(cell, absorption.offsets(block).T)))
+    return np.asarray((residuals @ np.transpose(columns)).T + absorption.mean[:, cell[clusters.first]] * effects)[:-1]
 
 
 class _SparseClusterScores(Summary):

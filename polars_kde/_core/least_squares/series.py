@@ -15,10 +15,10 @@ from polars_kde._core.data.profile import Profile
 from polars_kde._core.data.quantiles import weighted_quantiles
 from polars_kde._core.grids import points_over_rows, settle_shared
 from polars_kde._core.inference import Inference
-from polars_kde._core.least_squares.bases import Basis, Features, Pieces, Polynomials, decorrelation
+from polars_kde._core.least_squares.bases import Basis, Features, Pieces, decorrelation
 from polars_kde._core.least_squares.curves import curve, held_controls, result_columns
 from polars_kde._core.least_squares.design import Controls
-from polars_kde._core.least_squares.regression import regress
+from polars_kde._core.least_squares.regression import polynomials_for, regress
 from polars_kde._core.least_squares.validation import MOST_SINGLE_CLUSTERS, Validation
 from polars_kde._core.points import Where
 from polars_kde._core.results import Estimates, Note, first_note, group_notes, in_batches
@@ -60,8 +60,10 @@ class Series:
         return in_batches(profile, notes, partial(replace(self, where=where)._batch, controls), where, cost=cost)
 
     def _batch(self, controls: Controls, profile: Profile) -> Estimates:
-        if self.spline or (profile.high - profile.low).max() > 1e300:
-            too_wide = profile.high - profile.low > limits.SPLINE_SPAN * (profile.fences[1] - profile.fences[0])
+        several = profile.census.n_columns > 1
+        if self.spline or several or (profile.high - profile.low).max() > 1e300:
+            most = limits.SURFACE_SPAN if several else limits.SPLINE_SPAN
+            too_wide = profile.high - profile.low > most * (profile.fences[1] - profile.fences[0])
             if (notes := first_note((too_wide.any(axis=0), Note.OVERFLOW))).any():
                 return in_batches(profile, notes, partial(self._batch, controls), self.where)
         extra = range(2 if self.inference and self.inference.ci == "robust" else 1)
@@ -76,7 +78,7 @@ class Series:
             degrees = (
                 self._best_degree(profile, controls) if self.degree is None else np.full(len(profile), self.degree)
             )
-            features = polynomials = Polynomials(profile, int(degrees.max()) + extra[-1])
+            features = polynomials = polynomials_for(profile, int(degrees.max()) + extra[-1])
             bases, knots = [polynomials.up_to(degrees + more) for more in extra], np.zeros(len(profile), np.intp)
         fits = regress(profile, features, bases, controls, errors=self.inference is not None)
 
@@ -96,17 +98,13 @@ class Series:
         d = profile.census.n_columns
         validation, lowest = Validation(profile, controls, self.folds), min(self.derivative, CV_DEGREES[-1])
         tried = [p for p in CV_DEGREES if p == lowest or (p > lowest and math.comb(d + p, d) <= _MOST_CV_COEFFICIENTS)]
-        features = Polynomials(profile, tried[-1])
+        features = polynomials_for(profile, tried[-1])
 
         def candidate(degree: int) -> tuple[Features, Basis]:
             lower = features.truncated(degree)
             return lower, lower.up_to(np.full(len(profile), degree))
 
-        scores = np.array([validation.score(*candidate(degree)) for degree in tried])
-        if d > 1 and (inner := profile.without_strays()) is not profile:  # a stray can make high powers collinear
-            ranks = [_ranks(rows, tried, controls) for rows in (profile, inner)]
-            scores[1:][(ranks[0] < ranks[1])[1:]] = np.inf
-        return np.array(tried)[validation.best(list(scores))]
+        return np.array(tried)[validation.best([validation.score(*candidate(degree)) for degree in tried])]
 
     def _knots(self, profile: Profile, controls: Controls) -> Bins:
         if isinstance(self.knots, np.ndarray):
@@ -152,13 +150,6 @@ class Series:
             if (wanted := (first <= rung) & (rung < first + 3) & (number * _ROWS_PER_KNOT <= profile.n)).any():
                 joint[rung, wanted] = (score(number, degree) + score(number, degree + 1))[wanted]
         return np.where(np.isfinite(joint).any(axis=0), numbers[validation.best(list(joint))], best)
-
-
-def _ranks(profile: Profile, degrees: list[int], controls: Controls) -> Array:
-    """How many coefficients a polynomial of each degree can tell apart, (degrees, groups)."""
-    features = Polynomials(profile, degrees[-1])
-    (fit,) = regress(profile, features, [features.up_to(np.full(len(profile), degrees[-1]))], controls, errors=False)
-    return np.array([fit.kept[:, : features.truncated(degree).size].sum(axis=1) for degree in degrees])
 
 
 def _probabilities(number: Array) -> Array:

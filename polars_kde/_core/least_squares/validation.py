@@ -66,7 +66,8 @@ class _Errors(Totals):
         self.block_rows, self.sums = design.block_rows, np.zeros(len(design.y_centre))
 
     def add(self, block: Block) -> None:
-        cell, (*columns, y) = self.design.of(block)
+        cell, columns = self.design.of(block)
+        columns, y = columns[:-1], columns[-1]
         if self.inverse is None:
             cell = cell + block.cluster * self.design.features.cells.starts[-1]
         errors = block.weighted((y - combine(self.coefficients, cell, columns)) ** 2)

@@ -11,8 +11,9 @@ from polars_kde._core.data.profile import Profile
 from polars_kde._core.data.rows import Block, Totals, rows_within
 from polars_kde._core.data.search import Edges
 from polars_kde._core.points import Points
+from polars_kde._core.scatter import Scatter
 from polars_kde._core.sums.expansion import evaluate, expand
-from polars_kde._core.sums.terms import KernelSums, Request, Sums, Value, centred_y, scatter_powers
+from polars_kde._core.sums.terms import KernelSums, Request, Sums, Value, centred_y
 
 # Cells are half a bandwidth wide, so a window meets five. The point's own cell has a piece on each side of it.
 _PIECES = ((-2, True), (-1, True), (0, True), (0, False), (1, False), (2, False))
@@ -129,9 +130,9 @@ class _SegmentMoments(Totals):
         s = block.x[0] - origin.take(cell)
         s *= scale.take(cell)
         s -= shift.take(cell)
-        y = centred_y(block, self.y_centre)
+        scatter, y = Scatter(segment, len(self.cell)), centred_y(block, self.y_centre)
         for value, totals in zip(self.values, self.sums, strict=True):
-            scatter_powers(totals, segment, value.of(block, y), s)
+            scatter.add_powers(totals, value.of(block, y), s)
 
 
 class _RunningTotals:

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from polars_kde._core.arrays import Array, Runs, chunks
 from polars_kde._core.data.profile import Profile
 from polars_kde._core.points import Points
+from polars_kde._core.scatter import scatter_cost
 from polars_kde._core.sums.expansion import Expansion, evaluate, expand
 from polars_kde._core.sums.lattice import ISLAND_GAP, CellMoments, Lattice
 from polars_kde._core.sums.terms import KernelSums, Request, Sums, Value
@@ -35,8 +36,7 @@ def _plan(expansion: Expansion, lattice: Lattice) -> tuple[int, int, int]:
         plans += [(expansion.subdivisions(moments), moments) for moments in expansion.truncation]
     room = _MOST_FINE_MOMENTS / len(expansion.positions) / lattice.n_cells
     plans = [plan for plan in plans if plan[0] == 1 or plan[0] * plan[1] <= room]
-    # A fine cell costs about as much to clear and to merge as four rows cost to add.
-    best = min(plans, key=lambda plan: plan[1] * (lattice.n_rows + 4 * plan[0] * lattice.n_cells))
+    best = min(plans, key=lambda plan: plan[1] * scatter_cost(lattice.n_rows, plan[0] * lattice.n_cells))
     return (*best, expansion.order)
 
 

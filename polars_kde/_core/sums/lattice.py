@@ -13,8 +13,9 @@ from polars_kde._core.data.profile import Profile
 from polars_kde._core.data.rows import Block, Summary
 from polars_kde._core.data.search import Edges
 from polars_kde._core.linalg import product_in_one_thread
+from polars_kde._core.scatter import Scatter
 from polars_kde._core.sums.expansion import coarsening
-from polars_kde._core.sums.terms import Value, centred_y, scatter_powers
+from polars_kde._core.sums.terms import Value, centred_y
 
 ISLAND_GAP = 32  # cells; more than twice any Gaussian reach, so a point is near one island at most
 
@@ -114,7 +115,8 @@ class CellMoments(Summary):
     ) -> None:
         self.lattice, self.values, self.y_centre = lattice, values, y_centre
         self.subdivisions, self.moments, self.order = plan
-        self.scale, self.first = self.subdivisions * (1 / lattice.width), lattice.cells.first * self.subdivisions
+        self.scale = self.subdivisions * (1 / lattice.width)
+        self.first = lattice.cells.first * float(self.subdivisions)
         self.fine: list[Array] = []
         self.totals: dict[Value, Array] = {}  # (cells, order)
 
@@ -126,12 +128,11 @@ class CellMoments(Summary):
         place *= scale
         whole = np.floor(place)
         place -= whole
-        cell = whole.astype(np.intp)
         if len(self.first) > 1:
-            cell += first
-        y = centred_y(block, self.y_centre)
+            whole += first
+        scatter, y = Scatter(whole, self.fine[0].shape[1]), centred_y(block, self.y_centre)
         for value, totals in zip(self.values, self.fine, strict=True):
-            scatter_powers(totals, cell, value.of(block, y), place)
+            scatter.add_powers(totals, value.of(block, y), place)
 
     def close(self) -> None:
         matrix = coarsening(self.subdivisions, self.moments, self.order)

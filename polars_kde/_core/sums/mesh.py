@@ -21,6 +21,7 @@ from polars_kde._core.data.profile import Profile
 from polars_kde._core.data.quantiles import lines_at
 from polars_kde._core.data.rows import Block, Totals
 from polars_kde._core.points import Points
+from polars_kde._core.scatter import Scatter, scatter_cost
 from polars_kde._core.sums.terms import KernelSums, Request, Sums, Value, centred_y
 from polars_kde._core.sums.tiles import Neighbourhoods
 
@@ -53,7 +54,9 @@ class _Mesh:
         return _STENCIL // 2 + self.window // 2
 
     def place(self, x: Array) -> Array:
-        return np.asarray((x - self.low[:, None]) * (1 / (self.h * self.width))[:, None])
+        place: Array = x - self.low[:, None]
+        place *= (1 / (self.h * self.width))[:, None]
+        return place
 
     def holds(self, place: Array) -> Array:
         return np.asarray(((place >= 0) & (place < np.array(self.cells)[:, None])).all(axis=0))
@@ -73,7 +76,8 @@ def _plan(profile: Profile, h: Array, request: Request) -> _Mesh:
         corner = width * math.sqrt(d) / 2
         order = next(k for k in range(2, 20) if 0.6 * corner**k / math.sqrt(math.factorial(k)) <= error)
         moments = len(_exponents(d, order))
-        options.append((moments * (profile.n[0] + 4 * np.prod((high - low) / (h * width) + 1)), width, order, moments))
+        cost = moments * scatter_cost(profile.n[0], np.prod((high - low) / (h * width) + 1))
+        options.append((cost, width, order, moments))
     side = 400 if d == 2 else 36
     if np.prod(np.maximum((high - low) / h, 8)) > side**d:
         tables = [profile.column(column).table for column in range(d)]
@@ -97,25 +101,26 @@ class _MeshMoments(Totals):
             return
         place = self.mesh.place(block.x)
         whole = np.floor(place)
-        place -= whole + 0.5
+        place -= whole
+        place -= 0.5
         cell = whole[0]
         for size, column in zip(self.mesh.cells[1:], whole[1:], strict=True):
             cell = cell * size + column
-        index, y = cell.astype(np.intp), centred_y(block, self.y_centre)
+        scatter, y = Scatter(cell, self.sums.shape[2]), centred_y(block, self.y_centre)
         for value, sums in zip(self.values, self.sums, strict=True):
-            weights = value.of(block, y)
-            self._scatter(
-                list(sums)[::-1], index, np.ones(len(block)) if weights is None else weights, place, self.mesh.order
-            )
+            _add_moments(scatter, sums, value.of(block, y), place, self.mesh.order)
 
-    def _scatter(self, remaining: list[Array], index: Array, values: Array, place: Array, order: int) -> None:
-        """Goes through the powers in the order of `_exponents`, using up `remaining` from its end."""
-        for power in range(order):
-            values = values * place[0] if power else values
-            if len(place) == 1:
-                np.add.at(remaining.pop(), index, values)
-            else:
-                self._scatter(remaining, index, values, place[1:], order - power)
+
+def _add_moments(scatter: Scatter, totals: Array, values: Array | None, place: Array, order: int) -> None:
+    """`totals` has the powers in the order of `_exponents`."""
+    if len(place) == 1:
+        scatter.add_powers(totals[:order], values, place[0])
+        return
+    for power in range(order):
+        if power:
+            values = place[0] if values is None else values * place[0]
+        _add_moments(scatter, totals, values, place[1:], order - power)
+        totals = totals[math.comb(order - power + len(place) - 2, len(place) - 1) :]
 
 
 @cache

@@ -88,13 +88,3 @@ class KernelSums(ABC):
 
 def centred_y(block: Block, centre: Array | None) -> Array | None:
     return None if centre is None else block.outcome - block.spread(centre)
-
-
-def scatter_powers(totals: Array, index: Array, values: Array | None, position: Array) -> None:
-    """Add values·position^k to totals[k, index], for every k."""
-    np.add.at(totals[0], index, 1.0 if values is None else values)
-    power = position if values is None else values * position
-    for k in range(1, len(totals)):
-        np.add.at(totals[k], index, power)
-        if k + 1 < len(totals):
-            power = power * position if power is position else np.multiply(power, position, out=power)
