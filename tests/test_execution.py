@@ -31,6 +31,7 @@ from polars.io.plugins import register_io_source
 from polars_kde import KdeError, kde
 from polars_kde._core import scatter
 from polars_kde._io import sources
+from polars_kde._io.threads import free_threads, side_by_side
 
 every_call = pytest.mark.parametrize("name", CALLS)
 
@@ -76,6 +77,14 @@ def test_passes_that_threads_share_agree(name, n, monkeypatch):
     monkeypatch.setattr(sources._FrameRows, "shares", lambda *_: 3)
     monkeypatch.setattr(scatter, "_FEWEST_SPARSE_ROWS", 1)
     assert_agree(CALLS[name](survey(n).kde), want)
+
+
+def test_threads_keep_the_order_and_pass_on_an_error(monkeypatch):
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 3)
+    assert side_by_side(lambda k: (k, free_threads()), range(50)) == [(k, 1) for k in range(50)]
+    with pytest.raises(ZeroDivisionError):
+        side_by_side(lambda k: 1 / (k - 20), range(50))
+    assert free_threads() == 3
 
 
 @pytest.mark.parametrize("rows", [100, 2**16])

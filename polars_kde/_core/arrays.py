@@ -136,9 +136,14 @@ class Runs:
         """Like `repeat`, but a single run's value is left to broadcast."""
         return values if len(self.first) == 1 else values.repeat(self.sizes, axis=-1)
 
+    def _reduce(self, operation: np.ufunc, values: Array) -> Array:
+        # Threads can run `reduce` side by side, but not `reduceat` on a single run.
+        if len(self.first) == 1:
+            return np.asarray(operation.reduce(values, axis=-1, keepdims=True))
+        return operation.reduceat(values, self.first, axis=-1)
+
     def sum(self, values: Array) -> Array:
-        totals: Array = np.add.reduceat(values, self.first, axis=-1)
-        return totals
+        return self._reduce(np.add, values)
 
     def inner(self, left: Array, right: Array) -> Array:
         """Σ left[i]·right[j] over each run, as (i, j, runs)."""
@@ -147,12 +152,10 @@ class Runs:
         return np.array([self.sum(row * right) for row in left])
 
     def min(self, values: Array) -> Array:
-        least: Array = np.minimum.reduceat(values, self.first, axis=-1)
-        return least
+        return self._reduce(np.minimum, values)
 
     def max(self, values: Array) -> Array:
-        most: Array = np.maximum.reduceat(values, self.first, axis=-1)
-        return most
+        return self._reduce(np.maximum, values)
 
     def cumsum(self, values: Array) -> Array:
         """Running totals that restart with each run. They share one sum, so keep the runs' sizes comparable."""

@@ -26,7 +26,9 @@ class Progress:
         self.bar: tqdm[NoReturn] | None = None
         self.lock, self.closed = threading.Lock(), False
         # Python delivers Ctrl-C to the main thread only, and Polars may run an expression on another. There, any query
-        # raises KeyboardInterrupt once Polars has seen the signal.
+        # raises KeyboardInterrupt once Polars has seen the signal. Our helper threads must not ask: Polars' own may all
+        # be waiting for them.
+        self.owner = threading.get_ident()
         self.poll_at = float("inf") if threading.current_thread() is threading.main_thread() else 0.0
         if wanted is None:
             watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
@@ -37,7 +39,7 @@ class Progress:
     def advance(self, rows: int) -> None:
         if self.closed:  # the call has ended, by an error or by Ctrl-C, and this thread is still at work
             raise CancelledError
-        if time.monotonic() >= self.poll_at:
+        if time.monotonic() >= self.poll_at and threading.get_ident() == self.owner:
             self.poll_at = time.monotonic() + _POLL_SECONDS
             _TRIVIAL_QUERY.collect(engine="in-memory")  # streaming would start other groups on this stack
         with self.lock:

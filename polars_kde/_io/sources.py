@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
 import copy
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -20,13 +18,13 @@ from polars_kde._io.batch import Batch
 from polars_kde._io.codebook import Codebook, SourceChangedError, Survey
 from polars_kde._io.columns import AnyFrame, Columns, Used, naming_part
 from polars_kde._io.progress import Progress
+from polars_kde._io.threads import free_threads, side_by_side
 from polars_kde._io.units import as_floats
 
 BATCH_ROWS = 2**18
 HELD_BYTES = 2**25  # rows that take no more than this are read once and kept
-_MOST_THREADS = 8  # each holds a batch's working memory
+_MOST_SHARED_TOTALS = 2**21  # each thread needs its own copy
 _MOST_SHARES = 4  # of one pass; more threads would mostly wait for the interpreter
-_LEAST_SHARE = 2**17  # rows that repay starting a thread
 
 
 @dataclass(frozen=True)
@@ -87,24 +85,12 @@ class _FrameRows(MemoryRows):
         self.progress.advance(rows)
 
     def shares(self, summary: Summary) -> int:
-        # Each share has totals of its own, which its rows must outnumber.
-        least = max(_LEAST_SHARE, summary.block_rows, summary.sums.size if isinstance(summary, Totals) else 0)
-        return min(len(self.block) // least, _free_threads(), _MOST_SHARES)
+        if isinstance(summary, Totals) and summary.sums.size > min(len(self.block), _MOST_SHARED_TOTALS):
+            return 1
+        return min(len(self.block) // max(summary.thread_rows, summary.block_rows), free_threads(), _MOST_SHARES)
 
     def each(self, work: Callable[[P], T], pieces: Sequence[P]) -> list[T]:
-        if len(pieces) == 1 or (threads := _free_threads()) == 1:
-            return [work(piece) for piece in pieces]
-        pool = ThreadPoolExecutor(threads, __name__)
-        try:
-            # A copy of the context carries NumPy's error state to the threads.
-            futures = [pool.submit(contextvars.copy_context().run, work, piece) for piece in pieces]
-            return [future.result() for future in futures]
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _free_threads() -> int:
-    return 1 if threading.current_thread().name.startswith(__name__) else min(pl.thread_pool_size(), _MOST_THREADS)
+        return side_by_side(work, pieces)
 
 
 @dataclass

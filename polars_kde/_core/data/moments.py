@@ -14,7 +14,7 @@ from polars_kde._core.data.rows import Block, Summary
 class Extent(Summary):
     """Each group's size and the range of its x."""
 
-    block_rows = 2**17
+    thread_rows = 2**22  # this pass mostly waits for memory
 
     def __init__(self, n_groups: int, n_columns: int) -> None:
         self.totals = np.zeros((3, n_groups))  # rows, Σw, Σw²

@@ -143,6 +143,7 @@ class Summary(ABC):
     """Sums over rows. Adding blocks in any order, or merging the summaries of any split, gives the same sums."""
 
     block_rows = 2**17  # a few columns of this length stay in the processor's cache
+    thread_rows = 2**17  # repay starting a thread
 
     @abstractmethod
     def add(self, block: Block) -> None:
@@ -191,13 +192,17 @@ class Rows(ABC):
     def map(self, transform: Transform) -> Rows:
         """The rows after a change to each block, which may drop rows and renumber groups."""
 
+    def filter(self, keep: Callable[[Block], Array]) -> Rows:
+        """The rows that `keep` marks. It is shown a few at a time."""
+        return self.map(partial(_kept, keep, _in_turn))
+
     def select(self, groups: Array) -> Rows:
         """The rows of some groups, given in ascending order, which are numbered again from 0."""
         return self.map(partial(_select_groups, groups))
 
     def each(self, work: Callable[[P], T], pieces: Sequence[P]) -> list[T]:
         """Do independent pieces of work on these rows."""
-        return [work(piece) for piece in pieces]
+        return _in_turn(work, pieces)
 
 
 class MemoryRows(Rows):
@@ -234,6 +239,17 @@ class MemoryRows(Rows):
         other = copy(self)
         other.block = transform(self.block) if len(self.block) else self.block
         return other
+
+    def filter(self, keep: Callable[[Block], Array]) -> Rows:
+        return self.map(partial(_kept, keep, self.each))
+
+
+def _in_turn(work: Callable[[P], T], pieces: Sequence[P]) -> list[T]:
+    return [work(piece) for piece in pieces]
+
+
+def _kept(keep: Callable[[Block], Array], each: Callable[..., list[Array]], block: Block) -> Block:
+    return block.filter(np.concatenate(each(keep, list(block.pieces(Summary.block_rows)))))
 
 
 def rows_within(low: Array, high: Array, block: Block) -> Block:

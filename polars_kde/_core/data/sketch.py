@@ -157,7 +157,7 @@ class Sketch:
             return table
         keep = np.zeros(self.levels[-1].first[-1], bool)
         keep[self.cell[wanted]] = True
-        exact = tally(self.rows.map(partial(_rows_in_cells, self.levels, keep)))
+        exact = tally(self.rows.map(_only_x).filter(partial(_looked_up, self.levels, keep)))
         # Both are sorted, so a merge does the work of a sort.
         lines = Table.stack([table.take((~wanted).nonzero()[0]), exact])
         return lines.take(lexical(lines.group, lines.x).argsort(kind="stable"))
@@ -170,13 +170,13 @@ class Sketch:
 
 
 def _looked_up(levels: tuple[_Level, ...], by_cell: Array, block: Block) -> Array:
-    return np.concatenate([by_cell.take(_locate(levels, piece)[0]) for piece in block.pieces(Summary.block_rows)])
+    return by_cell.take(_locate(levels, block)[0])
 
 
-def _rows_in_cells(levels: tuple[_Level, ...], keep: Array, block: Block) -> Block:
-    needed = replace(block, y=None, cluster=None, controls=None, categories=None, effects=None)
-    return needed.filter(_looked_up(levels, keep, block))
+def _only_x(block: Block) -> Block:
+    return replace(block, y=None, cluster=None, controls=None, categories=None, effects=None)
 
 
 def _snap(levels: tuple[_Level, ...], means: Array, block: Block) -> Block:
-    return replace(block, x=_looked_up(levels, means, block)[None])
+    snapped = [_looked_up(levels, means, piece) for piece in block.pieces(Summary.block_rows)]
+    return replace(block, x=np.concatenate(snapped)[None])

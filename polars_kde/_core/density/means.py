@@ -65,7 +65,7 @@ class KernelMeans:
         shape = (3 if self.errors else 1, len(self.products), len(points))
         if self.sums is None:
             return np.zeros(shape), np.full((2, len(points)), np.inf)
-        both = by_pieces(self.sums, points, self._rough_piece)
+        both = by_pieces(self.profile.rows, self.sums, points, self._rough_piece)
         return both[:-2].reshape(shape), both[-2:]
 
     def _rough_piece(self, points: Points) -> Array:

@@ -59,7 +59,7 @@ class LocalFit:
         shape = (2, len(model.sizes), model.sizes[-1] * self.clustered, len(points))
         if self.sums is None:
             return Fits.empty(model, len(points)), np.zeros(shape), np.ones(len(points), bool)
-        packed = by_pieces(self.sums, points, self._solve)
+        packed = by_pieces(self.profile.rows, self.sums, points, self._solve)
         return Fits(model, packed[:rows]), packed[rows:-1].reshape(shape), packed[-1] > 0
 
     def _solve(self, points: Points) -> Array:

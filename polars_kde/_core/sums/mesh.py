@@ -192,7 +192,7 @@ class MeshSums(KernelSums):
         if not self.all_inside:
             near = Neighbourhoods(points, self.h, mesh.reach + 1, round=True)
             values += (
-                self.profile.rows.map(partial(_outside, mesh))
+                self.profile.rows.filter(partial(_outside, mesh))
                 .fold(_DirectTerms(near, self.request, self.y_centre))
                 .sums[:-1]
                 .T
@@ -237,8 +237,8 @@ class MeshSums(KernelSums):
         return sums
 
 
-def _outside(mesh: _Mesh, block: Block) -> Block:
-    return block.filter(~mesh.holds(mesh.place(block.x)))
+def _outside(mesh: _Mesh, block: Block) -> Array:
+    return ~mesh.holds(mesh.place(block.x))
 
 
 class _DirectTerms(Totals):

@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, chunks, order_within
 from polars_kde._core.data.profile import Profile
+from polars_kde._core.data.rows import Rows
 from polars_kde._core.points import Points
 from polars_kde._core.sums.compact import CompactSums
 from polars_kde._core.sums.gaussian import GaussianSums
@@ -35,18 +36,24 @@ def has_mesh(profile: Profile, compact: bool) -> Array:
     return (profile.n >= FEWEST_ROWS) & (profile.census.n_columns in (2, 3) and not compact)
 
 
-def by_pieces(sums: KernelSums, points: Points, finish: Callable[[Points], Array]) -> Array:
+def by_pieces(rows: Rows, sums: KernelSums, points: Points, finish: Callable[[Points], Array]) -> Array:
     """`finish` on pieces of the points, joined along the last axis."""
     if len(points) <= 2 * sums.points_at_once:
         return finish(points)
     # A piece of neighbouring points needs fewer cuts and cells.
     order = order_within(points.group, points.x[0]) if isinstance(sums, CompactSums) else None
     ordered = points if order is None else points.take(order)
-    result = None
-    for piece in chunks(len(points), sums.points_at_once):
+
+    def finished(piece: slice) -> Array:
         runs = Runs(points.runs.starts.clip(piece.start, piece.stop) - piece.start)
-        part = finish(Points(runs, ordered.x[:, piece], None if ordered.own is None else ordered.own[:, piece]))
-        result = np.empty((*part.shape[:-1], len(points))) if result is None else result
+        return finish(Points(runs, ordered.x[:, piece], None if ordered.own is None else ordered.own[:, piece]))
+
+    def store(piece: slice, part: Array) -> None:
         result[..., piece if order is None else order[piece]] = part
-    assert result is not None
+
+    first, *others = chunks(len(points), sums.points_at_once)
+    part = finished(first)
+    result = np.empty((*part.shape[:-1], len(points)))
+    store(first, part)
+    rows.each(lambda piece: store(piece, finished(piece)), others)
     return result

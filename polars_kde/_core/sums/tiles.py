@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, batches, chunks, differences, lexical, order_within
-from polars_kde._core.data.rows import Block, Rows, Summary
+from polars_kde._core.data.rows import Block, Rows
 from polars_kde._core.data.search import Edges
 from polars_kde._core.points import Points
 
@@ -96,8 +96,8 @@ class Tiles:
             np.add.at(total.reshape(-1), index.reshape(-1), pairs.reshape(-1))
 
 
-def _between_pairs(ends: Edges, block: Block) -> Block:
-    return block.filter(np.concatenate([ends.locate(piece) & 1 > 0 for piece in block.pieces(Summary.block_rows)]))
+def _between_pairs(ends: Edges, block: Block) -> Array:
+    return ends.locate(block) & 1 > 0
 
 
 class Neighbourhoods:
@@ -130,7 +130,7 @@ class Neighbourhoods:
         stretches = Runs.of_equal(np.append(False, start[1:] > stop[:-1]).cumsum())
         ends = np.column_stack([start[stretches.first].imag, stop[stretches.last].imag])
         runs = Runs.of_groups(start[stretches.first].real.repeat(2), len(self.points.runs))
-        return rows.map(partial(_between_pairs, Edges(ends.ravel(), runs, "right", 2**12 * len(runs))))
+        return rows.filter(partial(_between_pairs, Edges(ends.ravel(), runs, "right", 2**12 * len(runs))))
 
     def tiles(self, block: Block) -> Iterator[Tiles]:
         size = int(np.clip(len(block) / len(block.groups) / 12, 8, 64))
