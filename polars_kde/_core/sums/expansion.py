@@ -51,9 +51,10 @@ def evaluate(polynomials: Array, cell: Array | None, t: Array) -> Array:
     order, terms = polynomials.shape[1:]
     values = np.empty((terms, len(t)))
     if cell is None or terms > _MOST_TERMS_BY_HORNER:
+        powers = polynomial.polyvander(t, order - 1)[:, None]
         for piece in chunks(len(t), max(2**6, 2**16 // (order * terms))):
             own = polynomials[piece] if cell is None else polynomials.take(cell[piece], axis=0)
-            values[:, piece] = (np.vander(t[piece], order, increasing=True)[:, None] @ own)[:, 0].T
+            values[:, piece] = (powers[piece] @ own)[:, 0].T
         return values
     by_power = np.ascontiguousarray(polynomials.transpose(1, 2, 0))
     for piece in chunks(len(t), 2**15 // terms):

@@ -18,6 +18,7 @@ from polars_kde._core.points import Points
 
 TILED_ROWS = 2**18  # the more rows are sorted together, the tighter their tiles
 _POINTS_IN_TILE = 8
+_POINTS_ON_LINE = 3  # a window often holds only a few points of a grid, and a longer tile is mostly outside it
 _PAIRS_AT_ONCE = 2**16
 NEGLIGIBLE = 90.0  # a Gaussian weight is 3e-20 of another when its Σu² is this much larger
 
@@ -113,7 +114,8 @@ class Neighbourhoods:
         if len(points.x) == 1:
             apart[1:] = differences(points.x[0].take(order)) > (2 * radius.take(order) * h[0, points.group])[1:]
         stretches = Runs.of_equal(apart.cumsum(), points.group)
-        size = int(np.clip(len(points) / max(len(stretches), 1) / 2, 1, _POINTS_IN_TILE))
+        most = _POINTS_ON_LINE if len(points.x) == 1 else _POINTS_IN_TILE
+        size = int(np.clip(len(points) / max(len(stretches), 1) / 2, 1, most))
         self.tiling = _Tiling(order, stretches, size)
         self.slot = np.where(self.tiling.real, self.tiling.index, len(points))
         x = points.x.take(self.tiling.index, axis=1)
