@@ -141,6 +141,21 @@ def test_default_grid():
     compare("density", pl.concat([result[::577], result.top_k(3, by="estimate")]), frame, 2)
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cluster": "firm"}], ids=label)
+@pytest.mark.parametrize("n", [500, 20_000])
+def test_regression_grid_is_null_just_where_the_window_is_thin(n, options):
+    frame = cloud(n, 2)
+    grid = kde(frame).locpoly(["a", "b"], "y", bandwidth=0.2, grid=12, **options)
+    u = (grid.select("a", "b").to_numpy()[:, None] - frame.select("a", "b").to_numpy()) / 0.2
+    squares = (u * u).sum(axis=2)
+    kernel = np.exp((squares.min(axis=1, keepdims=True) - squares) / 2)
+    kernel *= frame["w"].to_numpy() if "weights" in options else 1
+    thin = kernel.sum(axis=1) ** 2 / (kernel**2).sum(axis=1) < 4
+    assert 0 < thin.mean() < 1
+    assert grid["estimate"].is_null().to_list() == thin.tolist()
+    compare("locpoly", grid.drop_nulls("estimate")[::5], frame, 2, **options)
+
+
 @pytest.mark.parametrize(("d", "degree"), [(2, 1), (2, 6), (3, 3)])
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "cluster": "firm"}], ids=label)
 def test_polynomial_series(options, d, degree):

@@ -231,7 +231,7 @@ class Profile:
 
     def _exact_table(self, lines: Callable[[Table], Array]) -> Table:
         def large() -> Table:
-            sketch = self._sketch
+            sketch = self._sketch.without_y()
             while True:
                 wanted = np.zeros(len(sketch.table), bool)
                 wanted[lines(sketch.table)] = True

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from polars_kde._core.arrays import Array, Runs, offsets, sum_by
+from polars_kde._core.caching import cached
 from polars_kde._core.data.rows import Block
 
 
@@ -24,10 +25,19 @@ class Edges:
         self.low -= span / 2
         self.slots = int(min(max(min(128 * len(values), rows / 4) / len(runs), 2), 2**20))
         self.scale = np.where(span > 1e-290, self.slots / 2 / span, 1.0)
-        slot = self._slot(values, runs.repeat(self.low), runs.repeat(self.scale)) + runs.owner * (self.slots + 1)
-        held = sum_by(slot, None, len(runs) * (self.slots + 1)).astype(np.intp)
-        self.before = offsets(held)
-        self.settled = np.where(held > 0, -1, self.before[:-1])
+
+    def __getstate__(self) -> dict[str, object]:
+        """The table is quicker to build again than to send."""
+        return {name: value for name, value in vars(self).items() if name != "_table"}
+
+    @cached
+    def _table(self) -> tuple[Array, Array]:
+        """For each slot, the edges before it; and the same where it holds no edge, else -1."""
+        runs = self.runs
+        slot = self._slot(self.values[:-1], runs.repeat(self.low), runs.repeat(self.scale))
+        held = sum_by(slot + runs.owner * (self.slots + 1), None, len(runs) * (self.slots + 1)).astype(np.intp)
+        before = offsets(held)
+        return before, np.where(held > 0, -1, before[:-1])
 
     def _slot(self, x: Array, low: Array, scale: Array) -> Array:
         position = x - low
@@ -41,10 +51,11 @@ class Edges:
         slot = self._slot(x, block.spread(self.low), block.spread(self.scale))
         if block.groups[-1]:
             slot += block.runs.spread(block.groups * (self.slots + 1))
-        found = self.settled.take(slot)
+        before, settled = self._table
+        found = settled.take(slot)
         if len(unsure := (found < 0).nonzero()[0]):
             slot = slot.take(unsure)
-            found[unsure] = self._bisect(x.take(unsure), self.before.take(slot), self.before.take(slot + 1))
+            found[unsure] = self._bisect(x.take(unsure), before.take(slot), before.take(slot + 1))
         return found
 
     def _bisect(self, x: Array, low: Array, high: Array) -> Array:

@@ -150,9 +150,12 @@ class Sketch:
         table = Table.stack([self.table.take(kept), finer.table]).take(order)
         return replace(finer, table=table, cell=cell, low=low, high=high)
 
+    def without_y(self) -> Sketch:
+        return replace(self, y_centre=None, table=replace(self.table, y=None, scatter=None))
+
     def with_exact(self, wanted: Array) -> Table:
         """The table of x alone, with the rows of the wanted cells tallied by exact value."""
-        wanted, table = wanted & (self.high > self.low), replace(self.table, y=None, scatter=None)
+        wanted, table = wanted & (self.high > self.low), self.without_y().table
         if not wanted.any():
             return table
         keep = np.zeros(self.levels[-1].first[-1], bool)

@@ -130,6 +130,12 @@ def fit_directly(
     return fits, coefficients
 
 
+def effective_rows(profile: Profile, anchors: Anchors) -> Array:
+    """ν alone, which costs a fraction of a fit."""
+    total, squares = anchors.neighbourhoods.narrow(profile.rows).fold(_KernelTotals(anchors)).sums[:-1].T
+    return np.asarray(np.nan_to_num(total**2 / squares))
+
+
 def cluster_variance(profile: Profile, anchors: Anchors, coefficients: Array) -> tuple[Array, Array]:
     """The sandwich variance of each fit with scores summed in clusters, and the effective number of clusters."""
     points, scores = anchors.points, _Scores(anchors, coefficients, profile.y_moments.mean[0])
@@ -156,6 +162,23 @@ def _gram(profile: Profile, anchors: Anchors, root: Array | None) -> tuple[Array
         z = np.vstack([basis, own[1] - anchors.points.spread(centre)])
         gram = gram - np.where(anchors.alone | (own[0] == 0), 0, own[0] * z[:, None] * z)
     return gram, sums[-1]
+
+
+class _KernelTotals(Totals):
+    """ΣKw and Σ(Kw)²."""
+
+    block_rows = TILED_ROWS
+
+    def __init__(self, anchors: Anchors) -> None:
+        self.anchors, self.near = anchors, anchors.neighbourhoods
+        self.sums = np.zeros((len(anchors.points) + 1, 2))
+
+    def add(self, block: Block) -> None:
+        for tiles in self.near.tiles(block):
+            u = [tiles.u(column) for column in range(len(block.x))]
+            kernel = self.anchors.model.kernel.relative_weight(u, tiles.at(self.anchors.shift))
+            sums = np.vecdot(kernel, tiles.weights(block.weight)), np.vecdot(kernel**2, tiles.weights(block.square))
+            tiles.add(self.sums, np.stack(sums, axis=-1))
 
 
 class _Gram(Totals):

@@ -10,7 +10,7 @@ import numpy as np
 from polars_kde._core.arrays import Array
 from polars_kde._core.data.profile import Profile
 from polars_kde._core.linalg import inverse_root, solve
-from polars_kde._core.local.direct import Anchors, cluster_variance, fit_directly
+from polars_kde._core.local.direct import Anchors, cluster_variance, effective_rows, fit_directly
 from polars_kde._core.local.model import Fits, LocalModel
 from polars_kde._core.points import Points
 from polars_kde._core.polynomials import exponents
@@ -43,6 +43,12 @@ class LocalFit:
             groups = some.runs.sizes.nonzero()[0]
             profile, some = self.profile.select(groups), some.select(groups)
             nearest = Anchors.at_nearest_rows(model, profile, some, self.h[:, groups])
+            if model.skip_thin and model.n_columns > 1:  # much of a grid lies outside the cloud of rows
+                fits.packed[:, index] = np.nan
+                fits.effective_rows[index] = rows = effective_rows(profile, nearest)
+                worth_a_fit = (rows > model.sizes[0] + 0.99).nonzero()[0]
+                index, nearest = index[worth_a_fit], nearest.take(worth_a_fit)
+        if len(index):
             direct, polynomials = fit_directly(profile, nearest, variance=self.sandwich)
             fits.packed[:, index] = direct.packed
             if anchors:

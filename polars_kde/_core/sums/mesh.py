@@ -176,7 +176,10 @@ class MeshSums(KernelSums):
         """Whether a row has more work to do with the points near it than with the moments of its cell."""
         span = np.maximum(np.ptp(points.x, axis=1), (self.profile.high - self.profile.low)[:, 0] / 3)
         near = len(points) * np.minimum(_TILE_REACH * self.h[:, 0] / span, 1).prod()
-        near *= 30 if self.y_centre is not None else 1  # a direct fit does that much more with each pair
+        # A pair costs as much as several moments, and more in a fit. A box in three columns leaves out so many rows,
+        # which then need direct sums after all, that this advantage is lost.
+        if self.all_inside or len(self.h) == 2:
+            near *= 6 if self.y_centre is None else 30
         return bool(near + 10 > len(_exponents(len(self.h), self.mesh.order)))
 
     def at(self, points: Points) -> Sums:
