@@ -68,11 +68,11 @@ def test_quickstart_explains_bad_input(quickstart, tmp_path, content, message):
         quickstart(tmp_path / "bad.csv", *COLUMNS)
 
 
-def test_notebook_runs_and_draws(tmp_path):
+def test_notebook_runs_and_draws(tmp_path, monkeypatch):
+    monkeypatch.setenv("TQDM_DISABLE", "1")  # a slow machine would show the progress bar on stderr
     notebook = nbformat.read(EXAMPLES / "etl.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    # A slow machine may also show the progress bar there.
-    assert [output.text for output in outputs if output.get("name") == "stderr" and "Warning" in output.text] == []
+    assert not any(output.get("name") == "stderr" for output in outputs)
     assert sum("vega" in output.get("data", {}).get("text/html", "") for output in outputs) == 3

@@ -282,10 +282,10 @@ def test_default_spline_does_not_swing_between_the_values_of_a_discrete_x(seed):
     assert (result["estimate"] - result["x"]).abs().max() < 4
 
 
-def with_stray(stray, seed, n=1000):
+def with_stray(stray, seed, n=1000, beside=0.3):
     rng = np.random.default_rng(seed)
     a, b = rng.normal(size=(2, n))
-    return pl.DataFrame({"a": [*a, stray], "b": [*b, 0.3], "y": [*(np.sin(a) + rng.normal(0, 0.3, n)), 0.0]})
+    return pl.DataFrame({"a": [*a, stray], "b": [*b, beside], "y": [*(np.sin(a) + rng.normal(0, 0.3, n)), 0.0]})
 
 
 ALONG_A = pl.DataFrame({"a": np.linspace(-1, 1, 9), "b": 0.0})
@@ -293,9 +293,10 @@ ALONG_A = pl.DataFrame({"a": np.linspace(-1, 1, 9), "b": 0.0})
 
 @pytest.mark.parametrize("x", [["a"], ["a", "b"]])
 @pytest.mark.parametrize("stray", [1e3, 99_999.0, 3e5, 1e9])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_stray_x_does_not_throw_the_default_series(seed, stray, x):
-    result = kde(with_stray(stray, seed)).series(x, "y", at=ALONG_A.select(x))
+@pytest.mark.parametrize("beside", [0.0, 0.3])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stray_x_does_not_throw_the_default_series(seed, beside, stray, x):
+    result = kde(with_stray(stray, seed, beside=beside)).series(x, "y", at=ALONG_A.select(x))
     assert np.abs(result["estimate"].to_numpy() - np.sin(ALONG_A["a"].to_numpy())).max() < 0.15
     assert (result["ci_upper"] - result["ci_lower"]).to_numpy().max() < 0.5
 
