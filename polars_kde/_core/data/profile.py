@@ -109,13 +109,18 @@ class Profile:
 
     def without_strays(self) -> Profile:
         """Without the rows that are far outliers in a column of x, unless that would leave no spread."""
-        low, high = self.fences
-        if not ((self.low < low).any() or (self.high > high).any()):
+        if not self.has_strays:
             return self
+        low, high = self.fences
         inner = self.map(partial(rows_within, low, high))
         if (spared := ~inner.has_spread).any():
             return self.map(partial(rows_within, np.where(spared, -np.inf, low), np.where(spared, np.inf, high)))
         return inner
+
+    @property
+    def has_strays(self) -> bool:
+        low, high = self.fences
+        return bool((self.low < low).any() or (self.high > high).any())
 
     @cached
     def fences(self) -> Array:

@@ -92,18 +92,22 @@ class Fit:
             if clusters is None
             else np.where(clusters > 1, clusters / (clusters - 1), np.nan) * (n - 1) / spare
         )
-        scale = self.inverse.diagonal(axis1=1, axis2=2)
-        if np.count_nonzero(self.inverse) == np.count_nonzero(scale):  # bins alone, which can be many
+        if _is_diagonal(self.inverse):  # bins alone, which can be many
+            scale = self.inverse.diagonal(axis1=1, axis2=2)
             sandwich = scale[..., None] * meat * scale[:, None]
         else:
             sandwich = self.inverse @ meat @ self.inverse
         self.covariance = sandwich * np.where(spare > 0, factor, np.nan)[:, None, None]
 
 
+def _is_diagonal(matrices: Array) -> bool:
+    return bool(np.count_nonzero(matrices) == np.count_nonzero(matrices.diagonal(axis1=1, axis2=2)))
+
+
 def _generalised_inverse(gram: Array, reference: Array | None) -> tuple[Array, Array]:
     """The inverse on the columns that are kept, and which those are."""
     diagonal = gram.diagonal(axis1=1, axis2=2)
-    if reference is None and np.count_nonzero(gram) == np.count_nonzero(diagonal):
+    if reference is None and _is_diagonal(gram):
         return np.where(diagonal > 0, 1 / diagonal, 0)[..., None] * np.eye(gram.shape[1]), diagonal > 0
     if gram.shape[1] > _MOST_COLUMNS_BY_HAND:
         live = diagonal > 0

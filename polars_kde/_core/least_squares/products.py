@@ -13,7 +13,7 @@ from polars_kde._core.scatter import Scatter
 _MOST_SCATTERS = 14  # beyond this many products it pays to sort the rows by cell and multiply matrices
 
 
-# A few columns come as a list. Many come as one array (columns, rows), in which each row's values lie together.
+# A few columns come as a list. Many come as one array (columns, rows), which may be a transposed view.
 Columns: TypeAlias = list[Array] | Array
 
 

@@ -82,7 +82,7 @@ def polynomials_for(profile: Profile, degree: int) -> Polynomials:
     then made orthonormal, in steps, because the first sums have lost most of the difference.
     """
     plain = Polynomials(profile, degree)
-    if plain.n_columns == 1 or profile.without_strays() is profile:
+    if plain.n_columns == 1 or not profile.has_strays:
         return plain
 
     def gram(features: Polynomials) -> Array:

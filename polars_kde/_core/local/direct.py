@@ -124,7 +124,7 @@ def fit_directly(
         identified = (pivots[: 1 if drop_collinear else q] > 0).all(axis=0)
         fits.value[fit] = np.where(identified, (target[:q] * projection[:q]).sum(axis=0), np.nan)
         coefficients[:, fit] = np.einsum("vin,ikn->vkn", np.array([projection[:q], target[:q]]), root[:q]) * identified
-    if variance and len(needed := (fits.effective_rows > model.sizes[0] + 0.99).nonzero()[0]):
+    if variance and len(needed := model.may_have_spare_row(fits.effective_rows).nonzero()[0]):
         scores = _Scores(anchors.take(needed), coefficients[..., needed], profile.y_moments.mean[0])
         fits.variance[:, needed] = profile.rows.fold(_SquaredScores(scores)).sums[:-1].T
     return fits, coefficients

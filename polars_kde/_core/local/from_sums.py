@@ -46,7 +46,7 @@ class LocalFit:
             if model.skip_thin and model.n_columns > 1:  # much of a grid lies outside the cloud of rows
                 fits.packed[:, index] = np.nan
                 fits.effective_rows[index] = rows = effective_rows(profile, nearest)
-                worth_a_fit = (rows > model.sizes[0] + 0.99).nonzero()[0]
+                worth_a_fit = model.may_have_spare_row(rows).nonzero()[0]
                 index, nearest = index[worth_a_fit], nearest.take(worth_a_fit)
         if len(index):
             direct, polynomials = fit_directly(profile, nearest, variance=self.sandwich)

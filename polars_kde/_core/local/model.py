@@ -31,6 +31,10 @@ class LocalModel:
         """The number of coefficients of each fit."""
         return tuple(math.comb(self.n_columns + degree, degree) for degree in self.degrees)
 
+    def may_have_spare_row(self, effective_rows: Array) -> Array:
+        """Whether ν − q of the first fit may reach 1, with a margin for the error in ν."""
+        return effective_rows > self.sizes[0] + 0.99
+
 
 class Fits:
     """Named rows of one array (quantities, points), in units of u and about the group's mean y. NaN is no fit."""

@@ -62,6 +62,7 @@ class _Mesh:
         return np.asarray(((place >= 0) & (place < np.array(self.cells)[:, None])).all(axis=0))
 
 
+@cache
 def _exponents(n_columns: int, order: int) -> list[tuple[int, ...]]:
     return [powers for powers in product(range(order), repeat=n_columns) if sum(powers) < order]
 
@@ -120,7 +121,7 @@ def _add_moments(scatter: Scatter, totals: Array, values: Array | None, place: A
         if power:
             values = place[0] if values is None else values * place[0]
         _add_moments(scatter, totals, values, place[1:], order - power)
-        totals = totals[math.comb(order - power + len(place) - 2, len(place) - 1) :]
+        totals = totals[len(_exponents(len(place) - 1, order - power)) :]
 
 
 @cache
